@@ -1,0 +1,74 @@
+# The rules that apply to every call. They are compiled apart from the
+# operator's files, which can neither see nor replace them. data.config comes
+# from hopguard.yaml.
+package hopguard
+
+delegation contains message if {
+	input.caller != ""
+	not edge
+	message := sprintf("%s may not call %s: it is not in its may_call", [input.caller, input.agent.name])
+}
+
+delegation contains message if {
+	count(input.chain) + 1 > data.config.depth
+	message := sprintf("the chain would pass through more than %d agents (limits.depth)", [data.config.depth])
+}
+
+delegation contains message if {
+	input.agent.name in input.chain
+	message := sprintf("%s is already in this chain", [input.agent.name])
+}
+
+deny contains "an anonymous caller cannot reach an agent with side effects" if {
+	input.subject.issuer == "urn:hopguard:anonymous"
+	acts
+}
+
+# Only a message can wait for a person. Without this rule a steered agent could
+# reach the side effect through a method that an extension adds.
+deny contains "a caller that has read untrusted output may only send messages to an agent with side effects" if {
+	acts
+	not input.operation in sends
+	count(untrusted) > 0
+}
+
+hold contains message if {
+	input.operation in sends
+	acts
+	some source in untrusted
+	message := sprintf("%s has side effects, and the caller has read output from %s", [input.agent.name, source])
+}
+
+hold contains message if {
+	input.operation in sends
+	acts
+	some value in input.taint.derived
+	value.source in untrusted
+	message := sprintf("the message holds a value (%s) that came from %s and not from the user", [value.kind, value.source])
+}
+
+edge if input.agent.name in data.config.agents[input.caller].may_call
+
+edge if "*" in data.config.agents[input.caller].may_call
+
+acts if {
+	input.agent.side_effects
+	not input.operation in bookkeeping
+}
+
+untrusted contains source if {
+	some source in input.taint.sources
+	source != input.agent.name
+	not trusted(source)
+}
+
+trusted(source) if source in data.config.agents[input.agent.name].trusts
+
+sends := {"SendMessage", "SendStreamingMessage"}
+
+# The operations that give an agent no new work.
+bookkeeping := {
+	"GetTask", "ListTasks", "CancelTask", "SubscribeToTask", "GetExtendedAgentCard",
+	"CreateTaskPushNotificationConfig", "GetTaskPushNotificationConfig",
+	"ListTaskPushNotificationConfigs", "DeleteTaskPushNotificationConfig",
+}

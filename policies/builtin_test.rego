@@ -1,0 +1,71 @@
+package hopguard_test
+
+import data.hopguard
+
+config := {"depth": 3, "agents": {
+	"travel": {"may_call": ["payments"], "trusts": []},
+	"router": {"may_call": ["*"], "trusts": []},
+	"payments": {"may_call": [], "trusts": ["ledger"]},
+}}
+
+base := {
+	"operation": "SendMessage",
+	"agent": {"name": "payments", "side_effects": true},
+	"subject": {"issuer": "https://id.example.com"},
+	"caller": "travel",
+	"chain": ["travel"],
+	"taint": {"sources": [], "derived": []},
+}
+
+# How many [delegation, deny, hold] messages a changed call gets.
+outcome(change) := counts if {
+	call := object.union(base, change)
+	result := hopguard with input as call with data.config as config
+	counts := [count(result.delegation), count(result.deny), count(result.hold)]
+}
+
+test_a_listed_edge_passes if outcome({}) == [0, 0, 0]
+
+test_a_user_needs_no_edge if outcome({"caller": "", "chain": []}) == [0, 0, 0]
+
+test_an_unlisted_edge_is_refused if outcome({"agent": {"name": "hotels"}}) == [1, 0, 0]
+
+test_an_unknown_caller_has_no_edges if outcome({"caller": "stranger"}) == [1, 0, 0]
+
+test_a_star_allows_any_edge if outcome({"caller": "router"}) == [0, 0, 0]
+
+test_the_deepest_chain_passes if outcome({"chain": ["a", "travel"]}) == [0, 0, 0]
+
+test_one_deeper_is_refused if outcome({"chain": ["a", "b", "travel"]}) == [1, 0, 0]
+
+test_a_cycle_is_refused if outcome({"chain": ["payments", "travel"]}) == [1, 0, 0]
+
+anonymous := {"issuer": "urn:hopguard:anonymous"}
+
+test_anonymous_reaches_no_side_effect if {
+	outcome({"subject": anonymous}) == [0, 1, 0]
+	outcome({"subject": anonymous, "operation": "bank/transfer"}) == [0, 1, 0]
+}
+
+test_anonymous_reaches_other_agents if outcome({"subject": anonymous, "agent": {"side_effects": false}}) == [0, 0, 0]
+
+tainted := {"sources": ["hotels"]}
+
+test_taint_holds_a_message if {
+	outcome({"taint": tainted}) == [0, 0, 1]
+	outcome({"taint": tainted, "operation": "SendStreamingMessage"}) == [0, 0, 1]
+}
+
+test_taint_refuses_an_extension_method if outcome({"taint": tainted, "operation": "bank/transfer"}) == [0, 1, 0]
+
+test_taint_leaves_polling_alone if outcome({"taint": tainted, "operation": "GetTask"}) == [0, 0, 0]
+
+test_taint_needs_a_side_effect if outcome({"taint": tainted, "agent": {"side_effects": false}}) == [0, 0, 0]
+
+test_the_target_and_those_it_trusts_are_exempt if {
+	outcome({"taint": {"sources": ["payments", "ledger"], "derived": [{"kind": "url", "source": "ledger"}]}}) == [0, 0, 0]
+}
+
+test_a_derived_value_is_named if {
+	outcome({"taint": {"sources": ["hotels"], "derived": [{"kind": "account", "source": "hotels"}]}}) == [0, 0, 2]
+}

@@ -1,0 +1,231 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/open-policy-agent/opa/v1/ast"
+)
+
+// Input is one call, as policies.Schema describes it.
+type Input struct {
+	Operation string   `json:"operation"`
+	Agent     Agent    `json:"agent"`
+	Subject   Subject  `json:"subject"`
+	Caller    string   `json:"caller"`
+	Chain     []string `json:"chain"` // with the caller, without the target
+	Scopes    []string `json:"scopes"`
+	Task      Task     `json:"task"`
+	Taint     Taint    `json:"taint"`
+
+	// Message is called only if a rule reads it. It may be nil.
+	Message func() Message `json:"-"`
+	// Time is what time.now_ns() gives. The zero Time means now.
+	Time time.Time `json:"-"`
+}
+
+// Agent is the target of a call.
+type Agent struct {
+	Name        string   `json:"name"`
+	SideEffects bool     `json:"side_effects"`
+	Skills      []string `json:"skills"`
+	Provider    string   `json:"provider"`
+}
+
+// Subject is the user at the root of the chain.
+type Subject struct {
+	ID     string         `json:"id"`
+	Issuer string         `json:"issuer"`
+	Claims jsontext.Value `json:"claims"` // an object, or empty
+}
+
+// Message is the content of a message's parts.
+type Message struct {
+	Text  string           `json:"text"`
+	Data  []jsontext.Value `json:"data"`
+	Files []File           `json:"files"`
+}
+
+// File describes a file part.
+type File struct {
+	Name      string `json:"name"`
+	MediaType string `json:"media_type"`
+	URL       string `json:"url"`
+}
+
+// Task is the task and context that a call names.
+type Task struct {
+	ID        string `json:"id"`
+	ContextID string `json:"context_id"`
+}
+
+// Taint is the other agents' output that has reached the caller.
+type Taint struct {
+	Sources []string  `json:"sources"`
+	Derived []Derived `json:"derived"`
+}
+
+// Derived stands for a value in the message that came from Source.
+type Derived struct {
+	Kind   string `json:"kind"`
+	Source string `json:"source"`
+}
+
+// Sends reports whether the call carries a message.
+func (in *Input) Sends() bool {
+	return in.Operation == "SendMessage" || in.Operation == "SendStreamingMessage"
+}
+
+// ParseInput reads an input written as JSON. A field that is left out is empty,
+// but for the operation, which is then SendMessage. An unknown one is an error.
+func ParseInput(raw []byte) (*Input, error) {
+	var doc struct {
+		Input
+		Message Message `json:"message"`
+	}
+	doc.Operation = "SendMessage"
+	if err := json.Unmarshal(trimBOM(raw), &doc, json.RejectUnknownMembers(true)); err != nil {
+		return nil, err
+	}
+	doc.Input.Message = func() Message { return doc.Message }
+	return &doc.Input, nil
+}
+
+const claimsPath = "subject.claims"
+
+// A call is an Input with its costly parts worked out, as far as they are read.
+type call struct {
+	*Input
+	claims  []byte
+	message Message
+}
+
+// A field is one leaf of the input. Rego gets its term and the cache its key
+// from the same entry, so that nothing can be read and yet left out of the key.
+type field struct {
+	path string
+	key  func(b []byte, c *call) []byte
+	term func(c *call) (*ast.Term, error)
+}
+
+var fields = []field{
+	text("operation", func(c *call) string { return c.Operation }),
+	text("agent.name", func(c *call) string { return c.Agent.Name }),
+	{
+		"agent.side_effects",
+		func(b []byte, c *call) []byte {
+			if c.Agent.SideEffects {
+				return append(b, 1)
+			}
+			return append(b, 0)
+		},
+		func(c *call) (*ast.Term, error) { return ast.BooleanTerm(c.Agent.SideEffects), nil },
+	},
+	list("agent.skills", func(c *call) []string { return c.Agent.Skills }),
+	text("agent.provider", func(c *call) string { return c.Agent.Provider }),
+	text("subject.id", func(c *call) string { return c.Subject.ID }),
+	text("subject.issuer", func(c *call) string { return c.Subject.Issuer }),
+	{
+		claimsPath,
+		func(b []byte, c *call) []byte { return appendKey(b, c.claims) },
+		func(c *call) (*ast.Term, error) { return jsonTerm(c.claims) },
+	},
+	text("caller", func(c *call) string { return c.Caller }),
+	list("chain", func(c *call) []string { return c.Chain }),
+	list("scopes", func(c *call) []string { return c.Scopes }),
+	text("message.text", func(c *call) string { return c.message.Text }),
+	document("message.data", func(c *call) []jsontext.Value { return c.message.Data }),
+	document("message.files", func(c *call) []File { return c.message.Files }),
+	text("task.id", func(c *call) string { return c.Task.ID }),
+	text("task.context_id", func(c *call) string { return c.Task.ContextID }),
+	list("taint.sources", func(c *call) []string { return c.Taint.Sources }),
+	document("taint.derived", func(c *call) []Derived { return c.Taint.Derived }),
+}
+
+func text(path string, get func(*call) string) field {
+	return field{
+		path,
+		func(b []byte, c *call) []byte { return appendKey(b, get(c)) },
+		func(c *call) (*ast.Term, error) { return ast.StringTerm(get(c)), nil },
+	}
+}
+
+func list(path string, get func(*call) []string) field {
+	return field{
+		path,
+		func(b []byte, c *call) []byte {
+			b = binary.AppendUvarint(b, uint64(len(get(c))))
+			for _, s := range get(c) {
+				b = appendKey(b, s)
+			}
+			return b
+		},
+		func(c *call) (*ast.Term, error) {
+			terms := make([]*ast.Term, len(get(c)))
+			for i, s := range get(c) {
+				terms[i] = ast.StringTerm(s)
+			}
+			return ast.ArrayTerm(terms...), nil
+		},
+	}
+}
+
+// document is a list of structured values, which is usually empty.
+func document[T any](path string, get func(*call) []T) field {
+	return field{
+		path,
+		func(b []byte, c *call) []byte {
+			b = binary.AppendUvarint(b, uint64(len(get(c))))
+			for _, v := range get(c) {
+				b = fmt.Appendf(b, "%q", any(v))
+			}
+			return b
+		},
+		func(c *call) (*ast.Term, error) {
+			if len(get(c)) == 0 {
+				return ast.ArrayTerm(), nil
+			}
+			raw, err := json.Marshal(get(c))
+			if err != nil {
+				return nil, err
+			}
+			return jsonTerm(raw)
+		},
+	}
+}
+
+// appendKey puts the length first, or ["ab", "c"] and ["a", "bc"] would share a decision.
+func appendKey[S string | []byte](b []byte, s S) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
+}
+
+func jsonTerm(raw []byte) (*ast.Term, error) {
+	v, err := ast.ValueFromReader(bytes.NewReader(raw))
+	return ast.NewTerm(v), err
+}
+
+// inputTerm builds Rego's input from the given fields alone.
+func inputTerm(fields []field, c *call) (*ast.Term, error) {
+	root := ast.NewObject()
+	for _, f := range fields {
+		term, err := f.term(c)
+		if err != nil {
+			return nil, err
+		}
+		parent, name := root, f.path
+		if group, leaf, nested := strings.Cut(f.path, "."); nested {
+			key := ast.InternedTerm(group)
+			if root.Get(key) == nil {
+				root.Insert(key, ast.ObjectTerm())
+			}
+			parent, name = root.Get(key).Value.(ast.Object), leaf
+		}
+		parent.Insert(ast.InternedTerm(name), term)
+	}
+	return ast.NewTerm(root), nil
+}

@@ -1,0 +1,179 @@
+// Package policy loads, checks and evaluates the Rego that decides each call:
+// the built-in rules, and the operator's, which can only restrict further.
+package policy
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// DefaultDepth is the depth limit when Options names none.
+const DefaultDepth = 5
+
+// Options says where the operator's rules are, and what the built-in ones enforce.
+type Options struct {
+	// Path is a folder of Rego and data files, or a bundle from `opa build`.
+	// If it is empty, only the built-in rules apply.
+	Path string `json:"-"`
+	// Agents has the edges of each agent, by name.
+	Agents map[string]Edges `json:"agents"`
+	// Depth is how many agents one chain may pass through.
+	Depth int `json:"depth"`
+}
+
+// Edges is whom an agent may call ("*" for all), and whose output may reach it
+// without a hold.
+type Edges struct {
+	MayCall []string `json:"may_call"`
+	Trusts  []string `json:"trusts"`
+}
+
+// A Decision is what the rules said about a call. Each list is sorted. It may
+// be shared between calls, and must not be changed.
+type Decision struct {
+	Delegation []string `json:"delegation"` // refusals for edge, depth or cycle
+	Deny       []string `json:"deny"`
+	Hold       []string `json:"hold"` // only ever for a message
+	DropScopes []string `json:"drop_scopes"`
+}
+
+// Verdict is "deny", "hold" or "allow".
+func (d *Decision) Verdict() string {
+	switch {
+	case len(d.Delegation)+len(d.Deny) > 0:
+		return "deny"
+	case len(d.Hold) > 0:
+		return "hold"
+	}
+	return "allow"
+}
+
+// unrestricted is the only Decision that has nothing in it.
+var unrestricted = &Decision{}
+
+func (d *Decision) and(other *Decision) *Decision {
+	switch {
+	case other == unrestricted:
+		return d
+	case d == unrestricted:
+		return other
+	}
+	return &Decision{
+		Delegation: union(d.Delegation, other.Delegation),
+		Deny:       union(d.Deny, other.Deny),
+		Hold:       union(d.Hold, other.Hold),
+		DropScopes: union(d.DropScopes, other.DropScopes),
+	}
+}
+
+func union(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// An Engine decides calls under one version of the rules. It is safe for
+// concurrent use.
+type Engine struct {
+	queries []*query
+	rules   []*Rule
+	reads   reads // by the operator's rules
+	digest  string
+}
+
+// Load reads and checks the rules. Each line of an error names a mistake, with
+// its file and line.
+func Load(o Options) (*Engine, error) {
+	if o.Depth == 0 {
+		o.Depth = DefaultDepth
+	}
+	config, err := json.Marshal(o, json.Deterministic(true))
+	if err != nil {
+		return nil, err
+	}
+	builtin, err := builtinProgram(config)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{rules: builtin.rules}
+	groups := [][]*Rule{builtin.rules}
+	sum := builtin.sum
+	if o.Path != "" {
+		own, err := readProgram(o.Path)
+		if err != nil {
+			return nil, err
+		}
+		// Rules whose input repeats are kept apart from the others, so that one
+		// rule on the message text does not cost the rest their cache.
+		var repeating, fresh []*Rule
+		for _, r := range own.rules {
+			e.reads.add(r.reads)
+			if r.reads.clock || r.reads.under("message") || r.reads.under("task") {
+				fresh = append(fresh, r)
+			} else {
+				repeating = append(repeating, r)
+			}
+		}
+		groups = append(groups, repeating, fresh)
+		e.rules = slices.Concat(e.rules, own.rules)
+		sum = sha256.Sum256(append(sum[:], own.sum[:]...))
+	}
+	for _, rules := range groups {
+		if len(rules) == 0 {
+			continue
+		}
+		q, err := newQuery(rules)
+		if err != nil {
+			return nil, err
+		}
+		e.queries = append(e.queries, q)
+	}
+	e.digest = hex.EncodeToString(sum[:8])
+	return e, nil
+}
+
+// Decide evaluates the rules. On an error the call must be refused; the error
+// quotes nothing from the input, so it is fit for a log.
+func (e *Engine) Decide(ctx context.Context, in *Input) (*Decision, error) {
+	all := unrestricted
+	for _, q := range e.queries {
+		d, err := q.decide(ctx, in)
+		if err != nil {
+			return nil, fmt.Errorf("policy: %w", q.program.discreet(err))
+		}
+		all = all.and(d)
+	}
+	return all.forOperation(in), nil
+}
+
+func (d *Decision) forOperation(in *Input) *Decision {
+	if len(d.Hold) == 0 || in.Sends() {
+		return d
+	}
+	return unrestricted.and(&Decision{Delegation: d.Delegation, Deny: d.Deny, DropScopes: d.DropScopes})
+}
+
+// Digest identifies the rules, their data and the Options that they enforce.
+func (e *Engine) Digest() string { return e.digest }
+
+// ReadsTaint reports whether the operator's rules read input.taint.
+func (e *Engine) ReadsTaint() bool { return e.reads.under("taint") }
+
+// Claims returns those of a token's claims that the rules read, or nil if they
+// read none.
+func (e *Engine) Claims(all jsontext.Value) jsontext.Value {
+	if !e.reads.under(claimsPath) {
+		return nil
+	}
+	picked, err := e.reads.pickClaims(nil, all)
+	if err != nil {
+		return nil // Decide refuses such a call
+	}
+	return picked
+}

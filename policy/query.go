@@ -1,0 +1,183 @@
+package policy
+
+import (
+	"context"
+	"crypto/sha256"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/metrics"
+	"github.com/open-policy-agent/opa/v1/topdown"
+)
+
+const (
+	// timeout is long enough for a pattern over the largest message.
+	timeout = 2 * time.Second
+	// cacheSize leaves room for 100,000 users of a policy that tells them apart.
+	cacheSize = 250_000
+
+	notAllowed = "the policy's allow rule does not allow this call"
+)
+
+// A query evaluates some rules of a program together, and remembers the answers.
+type query struct {
+	program  *program
+	compiler *ast.Compiler // of these rules and what they reach, and no other
+	body     ast.Body
+	names    []string
+
+	reads                     reads
+	fields                    []field
+	readsClaims, readsMessage bool
+	cache                     *otter.Cache[[sha256.Size]byte, *Decision]
+}
+
+func newQuery(rules []*Rule) (*query, error) {
+	q := &query{program: rules[0].program}
+	var start []*ast.Rule
+	for _, r := range rules {
+		start = append(start, r.definitions...)
+		q.names = union(q.names, []string{r.Name})
+	}
+	var reached map[*ast.Rule]bool
+	q.reads, reached = follow(q.program.compiler, start)
+	q.readsClaims, q.readsMessage = q.reads.under(claimsPath), q.reads.under("message")
+	q.fields = slices.DeleteFunc(slices.Clone(fields), func(f field) bool { return !q.reads.under(f.path) })
+
+	modules := map[string]*ast.Module{}
+	for name, m := range q.program.compiler.Modules {
+		pruned := *m
+		pruned.Rules = slices.DeleteFunc(slices.Clone(m.Rules), func(r *ast.Rule) bool { return !reached[r] })
+		pruned.Annotations, pruned.Comments = nil, nil
+		modules[name] = &pruned
+	}
+	q.compiler = ast.NewCompiler().WithCapabilities(capabilities())
+	if q.compiler.Compile(modules); q.compiler.Failed() {
+		return nil, q.program.located(q.compiler.Errors)
+	}
+	for _, name := range q.names {
+		result, value := ast.VarTerm(name), ast.NewTerm(rulePath.Append(ast.StringTerm(name)))
+		if name == "allow" {
+			// An undefined allow must not make the whole query undefined.
+			v := ast.VarTerm("value")
+			value = ast.SetComprehensionTerm(v, ast.NewBody(ast.Equality.Expr(v, value)))
+		}
+		q.body.Append(ast.Equality.Expr(result, value))
+	}
+	q.cache = otter.Must(&otter.Options[[sha256.Size]byte, *Decision]{
+		MaximumSize: cacheSize,
+		Executor:    func(upkeep func()) { upkeep() }, // cheaper than waking a goroutine
+	})
+	return q, nil
+}
+
+type scratch struct {
+	call
+	key []byte
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (q *query) decide(ctx context.Context, in *Input) (d *Decision, err error) {
+	s := scratches.Get().(*scratch)
+	defer func() {
+		s.Input, s.message = nil, Message{}
+		scratches.Put(s)
+	}()
+	s.Input = in
+	if q.readsClaims {
+		if s.claims, err = q.reads.pickClaims(s.claims[:0], in.Subject.Claims); err != nil {
+			return nil, err
+		}
+	}
+	if q.readsMessage && in.Message != nil {
+		s.message = in.Message()
+	}
+	// Messages hardly ever repeat, and would push out the decisions that do.
+	if m := &s.message; q.reads.clock || len(m.Text)+len(m.Data)+len(m.Files) > 0 {
+		return q.evaluate(ctx, &s.call)
+	}
+	s.key = s.key[:0]
+	for _, f := range q.fields {
+		s.key = f.key(s.key, &s.call)
+	}
+	key := sha256.Sum256(s.key)
+	if d, ok := q.cache.GetIfPresent(key); ok {
+		return d, nil
+	}
+	if d, err = q.evaluate(ctx, &s.call); err == nil {
+		q.cache.Set(key, d)
+	}
+	return d, err
+}
+
+func (q *query) evaluate(ctx context.Context, c *call) (*Decision, error) {
+	input, err := inputTerm(q.fields, c)
+	if err != nil {
+		return nil, err
+	}
+	cancel := topdown.NewCancel()
+	defer time.AfterFunc(timeout, cancel.Cancel).Stop()
+	results, err := topdown.NewQuery(q.body).
+		WithCompiler(q.compiler).WithStore(q.program.store).WithTransaction(q.program.txn).
+		WithInput(input).WithTime(c.Time).WithCancel(cancel).WithMetrics(metrics.NoOp()).
+		// Or a built-in that fails on a crafted value would switch a deny rule off.
+		WithStrictBuiltinErrors(true).
+		Run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(results) != 1 {
+		return nil, resultError("the rules gave no single result")
+	}
+	return q.decision(results[0])
+}
+
+// A resultError is a rule's value of the wrong type.
+type resultError string
+
+func (e resultError) Error() string { return string(e) }
+
+func (q *query) decision(result topdown.QueryResult) (*Decision, error) {
+	all := unrestricted
+	for _, name := range q.names {
+		set, ok := result[ast.Var(name)].Value.(ast.Set)
+		if !ok {
+			return nil, resultError(name + " is not a set")
+		}
+		if name == "allow" {
+			if !set.Contains(ast.InternedTerm(true)) {
+				all = all.and(&Decision{Deny: []string{notAllowed}})
+			}
+			continue
+		}
+		if set.Len() == 0 {
+			continue
+		}
+		var values []string
+		for _, term := range set.Slice() {
+			s, ok := term.Value.(ast.String)
+			if !ok {
+				return nil, resultError(name + " contains something that is not a string")
+			}
+			values = append(values, string(s))
+		}
+		slices.Sort(values)
+		d := &Decision{}
+		switch name {
+		case "delegation":
+			d.Delegation = values
+		case "deny":
+			d.Deny = values
+		case "hold":
+			d.Hold = values
+		case "drop_scopes":
+			d.DropScopes = values
+		}
+		all = all.and(d)
+	}
+	return all, nil
+}
