@@ -204,7 +204,22 @@ func appendKey[S string | []byte](b []byte, s S) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
 
+// maxDigits bounds a number. Comparing one takes quadratic time, and the
+// timeout cannot interrupt it.
+const maxDigits = 1000
+
 func jsonTerm(raw []byte) (*ast.Term, error) {
+	if len(raw) > maxDigits {
+		for dec := jsontext.NewDecoder(bytes.NewBuffer(raw)); dec.InputOffset() == 0 || dec.StackDepth() > 0; {
+			token, err := dec.ReadToken()
+			if err != nil {
+				return nil, err
+			}
+			if token.Kind() == '0' && len(token.String()) > maxDigits {
+				return nil, plainError("a number in the input has more than 1000 digits")
+			}
+		}
+	}
 	v, err := ast.ValueFromReader(bytes.NewReader(raw))
 	return ast.NewTerm(v), err
 }

@@ -142,6 +142,9 @@ func couldBe[T ast.Value](term *ast.Term) bool {
 // misnamed says which rule an unused one was probably meant to be. Such a slip
 // would otherwise switch a protection off in silence.
 func misnamed(def *ast.Rule, names []string) string {
+	if isTest(def.Location.File) {
+		return ""
+	}
 	name, slips := ruleName(def), 1
 	if def.Head.RuleKind() == ast.MultiValue {
 		slips = 2
@@ -204,7 +207,7 @@ func describe(e *ast.Error) string {
 // discreet says where an evaluation failed. It leaves out OPA's own words,
 // which quote the value, and so would put message text on record.
 func (p *program) discreet(err error) error {
-	if wrong, ok := errors.AsType[resultError](err); ok {
+	if wrong, ok := errors.AsType[plainError](err); ok {
 		return wrong
 	}
 	failure, ok := errors.AsType[*topdown.Error](err)

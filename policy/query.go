@@ -131,22 +131,22 @@ func (q *query) evaluate(ctx context.Context, c *call) (*Decision, error) {
 		return nil, err
 	}
 	if len(results) != 1 {
-		return nil, resultError("the rules gave no single result")
+		return nil, plainError("the rules gave no single result")
 	}
 	return q.decision(results[0])
 }
 
-// A resultError is a rule's value of the wrong type.
-type resultError string
+// A plainError is a failure whose text quotes nothing from the input.
+type plainError string
 
-func (e resultError) Error() string { return string(e) }
+func (e plainError) Error() string { return string(e) }
 
 func (q *query) decision(result topdown.QueryResult) (*Decision, error) {
 	all := unrestricted
 	for _, name := range q.names {
 		set, ok := result[ast.Var(name)].Value.(ast.Set)
 		if !ok {
-			return nil, resultError(name + " is not a set")
+			return nil, plainError(name + " is not a set")
 		}
 		if name == "allow" {
 			if !set.Contains(ast.InternedTerm(true)) {
@@ -161,7 +161,7 @@ func (q *query) decision(result topdown.QueryResult) (*Decision, error) {
 		for _, term := range set.Slice() {
 			s, ok := term.Value.(ast.String)
 			if !ok {
-				return nil, resultError(name + " contains something that is not a string")
+				return nil, plainError(name + " contains something that is not a string")
 			}
 			values = append(values, string(s))
 		}

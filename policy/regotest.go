@@ -76,7 +76,7 @@ func Test(ctx context.Context, path string) (*TestReport, error) {
 
 	files := covered.Report(p.modules).Files
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if strings.HasSuffix(name, "_test.rego") {
+		if isTest(name) {
 			continue
 		}
 		c := FileCoverage{File: filepath.Join(p.dir, name), Percent: files[name].Coverage}
@@ -88,3 +88,5 @@ func Test(ctx context.Context, path string) (*TestReport, error) {
 	}
 	return report, nil
 }
+
+func isTest(file string) bool { return strings.HasSuffix(file, "_test.rego") }

@@ -1,0 +1,4 @@
+access:
+  travel: ["*"]
+  expense: [employees, contractors]
+  payments: [finance]

@@ -1,0 +1,2 @@
+tenant_of:
+  acme-ledger: {issuer: "https://id.example.com", tenant: acme}
