@@ -1,0 +1,104 @@
+package tokens
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// An Issuer is an identity provider whose access tokens are believed.
+type Issuer struct {
+	// URL is its iss. OpenID discovery finds the rest from there.
+	URL string
+	// Profile is one of [Profiles], or "" for RFC 9068 and what is like it.
+	Profile string
+	Claims  Mapping
+	// Roots verify its TLS certificate. Nil means the system's.
+	Roots *x509.CertPool
+	// PlainSub has [Verifier.Sub] leave its subjects unqualified among several
+	// issuers. One issuer at most may have it.
+	PlainSub bool
+	// Allow, if not empty, lists the only subjects or verified e-mail addresses
+	// that are believed. An entry may hold one "*".
+	Allow []string
+	// Introspection, if set, is the credential for asking about opaque tokens.
+	// One issuer at most may have it.
+	Introspection Client
+}
+
+// A Client is hopguard's own credential at an issuer.
+type Client struct {
+	ID, Secret string
+}
+
+// publicIssuers sign a token with any audience for anyone who signs up, so
+// their signature alone says nothing.
+var publicIssuers = []string{"https://accounts.google.com", "https://token.actions.githubusercontent.com"}
+
+type issuer struct {
+	Issuer
+	profile *profile
+	client  *http.Client
+	keys    *keyCache
+	// A slot is taken for each introspection in flight.
+	asking chan struct{}
+}
+
+func newIssuer(config Issuer) (*issuer, error) {
+	p, err := newProfile(config.Profile, config.Claims)
+	if err == nil {
+		err = checkEndpoint(config.URL)
+	}
+	if err == nil && len(config.Allow) == 0 && slices.ContainsFunc(publicIssuers, func(u string) bool { return SameIssuer(u, config.URL) }) {
+		err = errors.New("anyone can get a token from it: list the subjects or e-mail addresses to believe under allow")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("issuer %s: %w", config.URL, err)
+	}
+	client := newClient(config.Roots)
+	return &issuer{
+		Issuer: config, profile: p, client: client,
+		keys: newKeyCache(config.URL, client), asking: make(chan struct{}, maxIntrospections),
+	}, nil
+}
+
+// verifyJWT checks a token whose unverified claims c name this issuer.
+func (i *issuer) verifyJWT(ctx context.Context, raw string, t jwt, c claims, now time.Time) (*verified, error) {
+	header := object(t.header)
+	if !slices.Contains(algorithms, header.first("alg")) {
+		return nil, errors.New("the token is not signed with a public-key algorithm that hopguard knows")
+	}
+	if c.find("exp") == nil {
+		return nil, errors.New("the token has no expiry")
+	}
+	key, err := i.keys.verify(ctx, raw, header.first("kid"), now)
+	if err != nil {
+		return nil, err
+	}
+	if err := i.profile.checkAccess(header.first("typ"), c); err != nil {
+		return nil, err
+	}
+	p, err := i.principal(c, t.payload, now)
+	if err != nil {
+		return nil, err
+	}
+	return &verified{principal: p, until: p.Expiry, keys: i.keys, key: key}, nil
+}
+
+func (i *issuer) principal(c claims, raw []byte, now time.Time) (*Principal, error) {
+	p, err := i.profile.principal(i.URL, c, raw, now)
+	if err != nil || len(i.Allow) == 0 {
+		return p, err
+	}
+	for _, pattern := range i.Allow {
+		// Anyone can type an address into their profile; only a verified one counts.
+		if match(pattern, p.Subject.ID) || c.first("email_verified") == "true" && match(pattern, c.first("email")) {
+			return p, nil
+		}
+	}
+	return nil, errors.New("the token's subject is not among those that the issuer's allow lists")
+}
