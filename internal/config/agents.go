@@ -179,7 +179,7 @@ func (c *checker) headers(key string, a *Agent) {
 // credentialKeys lists, for each mode, the keys that it needs and that it takes.
 var credentialKeys = map[string]struct{ needs, takes []string }{
 	Exchange:          {[]string{"client_id", "client_secret"}, []string{"audience", "issuer", "token_url", "grant", "ignore_scopes"}},
-	ClientCredentials: {[]string{"client_id", "client_secret"}, []string{"audience", "issuer", "token_url", "scopes", "ignore_scopes"}},
+	ClientCredentials: {[]string{"client_id", "client_secret"}, []string{"audience", "issuer", "token_url", "scopes"}},
 	Static:            {[]string{"value"}, []string{"header"}},
 }
 

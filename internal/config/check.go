@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/hopguard/hopguard/tokens"
 )
 
 // A checker applies the defaults, brings values to one spelling, and refuses
@@ -218,6 +220,9 @@ func (c *checker) issuers() {
 		}
 		c.secure(key+".url", c.url(key+".url", &is.URL))
 		c.claim(key+".url", "issuer "+strings.TrimRight(is.URL, "/"), "list each issuer once")
+		if err := oneOf(is.Profile, strings.Join(tokens.Profiles(), " ")); is.Profile != "" && err != nil {
+			c.fail(key+".profile", "%s.profile: %v", key, err)
+		}
 		if is.PlainSub {
 			c.claim(key+".plain_sub", "plain_sub", "only one issuer may have it, or agents would take two issuers' alice for one")
 		}

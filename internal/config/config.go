@@ -170,7 +170,9 @@ type Issuer struct {
 	Profile string `yaml:"profile"`
 	CA      string `yaml:"ca" as:"path"`
 	// Agents see this issuer's `sub` unqualified, although there are others.
-	PlainSub      bool          `yaml:"plain_sub"`
+	PlainSub bool `yaml:"plain_sub"`
+	// If set, the only subjects or verified e-mail addresses that are believed.
+	Allow         []string      `yaml:"allow"`
 	Claims        Claims        `yaml:"claims"`
 	Introspection Introspection `yaml:"introspection"`
 }
