@@ -1,0 +1,249 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Kind says what an Event holds.
+type Kind uint8
+
+// The kinds of event.
+const (
+	KindTask Kind = iota
+	KindMessage
+	KindStatus   // a task's status changed
+	KindArtifact // an artifact, or a chunk of one
+	KindError    // the agent's own error
+	KindPushConfigs
+	KindCard
+	KindEmpty
+	KindKeepAlive
+	KindOther // the result of an extension's method
+	KindTaskList
+)
+
+// An Event is a unary reply, one event of a stream, or a push notification.
+// One of KindPushConfigs, KindCard, KindEmpty or KindKeepAlive may be written as a literal.
+type Event struct {
+	Kind              Kind
+	Dialect           Dialect
+	TaskID, ContextID string // to change them, use Rename
+	State             State  // of KindTask and KindStatus
+	Final             bool   // 0.3 marks the last status of a stream
+	Status            int    // the HTTP status that came with a KindError, if it was not 200
+
+	ArtifactID        string // of KindArtifact
+	Append, LastChunk bool   // to change them, use SetChunk
+
+	// These are written as they are when the event is sent.
+	Configs []PushConfig
+	Card    []byte
+
+	body     *node
+	wrapper  *node // what else was in the object around body, if there was one
+	streamed bool
+	code     Code // of KindError
+}
+
+// tags are how the four kinds of A2A event are told apart: by a kind field in
+// J03, and otherwise by the key of an object around them.
+var tags = [...]struct{ kind, key string }{
+	KindTask:     {"task", "task"},
+	KindMessage:  {"message", "message"},
+	KindStatus:   {"status-update", "statusUpdate"},
+	KindArtifact: {"artifact-update", "artifactUpdate"},
+}
+
+// wrapperShape is in the order of tags.
+var wrapperShape = shape{loose("task"), loose("message", "msg"), loose("statusUpdate"), loose("artifactUpdate")}
+
+var errNotEvent = errors.New("the result is not a task, a message or an update")
+
+// decodeEvent reads a task, message or update, wrapped or bare.
+func decodeEvent(n *node, d Dialect) (*Event, error) {
+	if !n.is('{') {
+		return nil, errNotEvent
+	}
+	e := &Event{Kind: bareKind(n), Dialect: d, body: n}
+	if e.Kind == KindOther {
+		if err := e.unwrap(); err != nil {
+			return nil, err
+		}
+	}
+	if err := e.read(); err != nil {
+		return nil, err
+	}
+	// Left to guess, a client could take it for a kind that it was not checked as.
+	if tag := e.body.get("kind"); tag == nil && d == J03 {
+		e.body.set(text("kind", tags[e.Kind].kind))
+	} else if tag != nil && tag.str() != tags[e.Kind].kind {
+		return nil, errors.New("the event's kind is not that of its content")
+	}
+	if e.Kind != KindMessage && e.TaskID == "" {
+		return nil, errors.New("the event names no task")
+	}
+	if e.Kind == KindArtifact && e.body.get("artifact") == nil {
+		return nil, errors.New("the artifact update holds no artifact")
+	}
+	return e, nil
+}
+
+// bareKind tells what an object is by its kind field or, since servers written
+// by hand leave that out, by its members.
+func bareKind(n *node) Kind {
+	tag := n.get("kind").str()
+	for kind := range tags {
+		if tags[kind].kind == tag {
+			return Kind(kind)
+		}
+	}
+	switch status := n.get("status").is('{'); {
+	case status && n.get("id") != nil:
+		return KindTask
+	case status:
+		return KindStatus
+	case n.get("artifact").is('{'):
+		return KindArtifact
+	case n.get("parts").is('['), n.get("content").is('[') && n.get("role") != nil:
+		return KindMessage
+	}
+	return KindOther
+}
+
+func (e *Event) unwrap() error {
+	e.wrapper, e.body = e.body, nil
+	if err := wrapperShape.check(e.wrapper); err != nil {
+		return err
+	}
+	for kind := range tags {
+		if !e.wrapper.get(tags[kind].key).is('{') {
+			continue
+		}
+		if e.body != nil {
+			return errors.New("the result holds two events")
+		}
+		e.Kind, e.body = Kind(kind), e.wrapper.take(tags[kind].key)
+	}
+	if e.body == nil {
+		return errNotEvent
+	}
+	return nil
+}
+
+// read checks the body as what Kind says, and fills in the exported fields.
+func (e *Event) read() error {
+	n := e.body
+	if err := schemas[e.Dialect].events[e.Kind].check(n); err != nil {
+		return err
+	}
+	e.TaskID = strings.Clone(n.withRole(roleTask).str())
+	e.ContextID = strings.Clone(n.withRole(roleContext).str())
+	switch e.Kind {
+	case KindMessage, KindOther:
+		n.role = roleMessage
+	case KindArtifact:
+		e.ArtifactID = strings.Clone(n.get("artifact").get("artifactId").str())
+		e.Append, e.LastChunk = n.get("append").is('t'), n.get("lastChunk").is('t')
+	default:
+		e.State = cmp.Or(states[n.get("status").get("state").str()], StateUnknown)
+		e.Final = n.get("final").is('t')
+	}
+	return nil
+}
+
+// OtherTasks returns the tasks besides TaskID that the event names, in nested
+// messages and references.
+func (e *Event) OtherTasks() []string {
+	var others []string
+	e.body.visit(func(n *node) {
+		if n.role == roleTask || n.role == roleReference {
+			if id := n.str(); id != "" && id != e.TaskID {
+				others = append(others, strings.Clone(id))
+			}
+		}
+	})
+	for _, c := range e.Configs {
+		if c.TaskID != "" && c.TaskID != e.TaskID {
+			others = append(others, c.TaskID)
+		}
+	}
+	slices.Sort(others)
+	return slices.Compact(others)
+}
+
+// Rename maps every task and context id in the event, nested ones included.
+// Either function may be nil. Neither is called for an empty id.
+func (e *Event) Rename(tasks, contexts func(string) string) {
+	apply := func(f func(string) string, id string) string {
+		if f == nil || id == "" {
+			return id
+		}
+		return f(id)
+	}
+	e.body.visit(func(n *node) {
+		f := tasks
+		if n.role == roleContext {
+			f = contexts
+		} else if n.role != roleTask && n.role != roleReference {
+			return
+		}
+		if id := apply(f, n.str()); id != n.str() {
+			n.raw = quote(id)
+		}
+	})
+	e.TaskID, e.ContextID = apply(tasks, e.TaskID), apply(contexts, e.ContextID)
+	for i := range e.Configs {
+		e.Configs[i].TaskID = apply(tasks, e.Configs[i].TaskID)
+	}
+}
+
+// NotFound reports whether the event is the agent's own task-not-found error.
+func (e *Event) NotFound() bool { return e.Kind == KindError && e.code == CodeTaskNotFound }
+
+// wrapped returns the event inside the object that names its kind.
+func (e *Event) wrapped() *node { return e.wrapper.with(member(tags[e.Kind].key, e.body)) }
+
+// asItCame returns the event wrapped or bare, as the agent sent it.
+func (e *Event) asItCame() *node {
+	if e.wrapper != nil {
+		return e.wrapped()
+	}
+	return e.body
+}
+
+// parseReply is parse for what an agent wrote. One that cuts its text between
+// the halves of a surrogate pair is not refused for it: it gets U+FFFD there.
+func parseReply(src []byte, depth int) (*node, error) {
+	n, err := parse(src, depth, allLevels)
+	if errors.Is(err, errSyntax) {
+		if mended, ok := mend(src); ok {
+			return parse(mended, depth, allLevels)
+		}
+	}
+	return n, err
+}
+
+// ParseNotification reads the body of a push notification: a bare task in 0.3,
+// a stream event in 1.0. The event refers to body.
+func ParseNotification(body []byte, depth int) (*Event, error) {
+	n, err := parseReply(body, depth)
+	if err != nil {
+		return nil, fmt.Errorf("the notification: %w", err)
+	}
+	if bareKind(n) == KindOther {
+		return decodeEvent(n, V1)
+	}
+	return decodeEvent(n, J03)
+}
+
+// Notification returns the event as the body of a push notification.
+func (e *Event) Notification() (body []byte, contentType string) {
+	if e.Dialect == J03 {
+		return e.body.json(), typeJSON
+	}
+	return e.wrapped().json(), typeA2AJSON
+}

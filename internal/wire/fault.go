@@ -1,0 +1,131 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"google.golang.org/genproto/googleapis/rpc/code"
+)
+
+// A Code is an error of A2A, whatever the binding.
+type Code uint8
+
+// The errors that hopguard answers with.
+const (
+	CodeInternal Code = iota
+	CodeParse
+	CodeInvalidRequest
+	CodeUnknownMethod
+	CodeInvalidParams
+	CodeTaskNotFound
+	CodeNotCancelable
+	CodePushUnsupported
+	CodeUnsupported
+	CodeContentType
+	CodeVersion
+	CodeNoExtendedCard
+	CodeRefused // A2A has no code for it: Fault.Status says what it is
+)
+
+// An errorForm is one error in each binding.
+type errorForm struct {
+	reason string
+	rpc    int
+	http   int
+	grpc   code.Code
+}
+
+var codeForms = [...]errorForm{
+	CodeInternal:        {"INTERNAL_ERROR", -32603, 500, code.Code_INTERNAL},
+	CodeParse:           {"PARSE_ERROR", -32700, 400, code.Code_INVALID_ARGUMENT},
+	CodeInvalidRequest:  {"INVALID_REQUEST", -32600, 400, code.Code_INVALID_ARGUMENT},
+	CodeUnknownMethod:   {"METHOD_NOT_FOUND", -32601, 404, code.Code_UNIMPLEMENTED},
+	CodeInvalidParams:   {"INVALID_PARAMS", -32602, 400, code.Code_INVALID_ARGUMENT},
+	CodeTaskNotFound:    {"TASK_NOT_FOUND", -32001, 404, code.Code_NOT_FOUND},
+	CodeNotCancelable:   {"TASK_NOT_CANCELABLE", -32002, 400, code.Code_FAILED_PRECONDITION},
+	CodePushUnsupported: {"PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, code.Code_FAILED_PRECONDITION},
+	CodeUnsupported:     {"UNSUPPORTED_OPERATION", -32004, 400, code.Code_FAILED_PRECONDITION},
+	CodeContentType:     {"CONTENT_TYPE_NOT_SUPPORTED", -32005, 400, code.Code_INVALID_ARGUMENT},
+	CodeNoExtendedCard:  {"EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, 400, code.Code_FAILED_PRECONDITION},
+	CodeVersion:         {"VERSION_NOT_SUPPORTED", -32009, 400, code.Code_FAILED_PRECONDITION},
+	CodeRefused:         {"SERVER_ERROR", -32000, 500, code.Code_INTERNAL},
+}
+
+// statusForms refine CodeRefused. The two JSON-RPC codes are the Go SDK's.
+var statusForms = map[int]errorForm{
+	http.StatusUnauthorized:          {reason: "UNAUTHENTICATED", rpc: -31401, grpc: code.Code_UNAUTHENTICATED},
+	http.StatusForbidden:             {reason: "UNAUTHORIZED", rpc: -31403, grpc: code.Code_PERMISSION_DENIED},
+	http.StatusRequestEntityTooLarge: {grpc: code.Code_RESOURCE_EXHAUSTED},
+	http.StatusTooManyRequests:       {grpc: code.Code_RESOURCE_EXHAUSTED},
+	http.StatusBadGateway:            {grpc: code.Code_UNAVAILABLE},
+	http.StatusServiceUnavailable:    {grpc: code.Code_UNAVAILABLE},
+	http.StatusGatewayTimeout:        {grpc: code.Code_DEADLINE_EXCEEDED},
+}
+
+// A Fault is an error that hopguard itself answers with.
+type Fault struct {
+	Code    Code
+	Status  int    // if not 0, the HTTP status in place of the binding's usual one
+	Reason  string // as in the Hopguard-Reason header
+	Message string // for the caller: it quotes no value from the input
+	Call    string // the call's id
+}
+
+func (f *Fault) Error() string { return f.Message }
+
+// HTTPStatus returns the status of a reply to q that is this fault. gRPC sends
+// 200 whatever happens; for it, this is the status that REST would send.
+func (f *Fault) HTTPStatus(q *Request) int {
+	if q.Binding == JSONRPC {
+		return cmp.Or(f.Status, http.StatusOK)
+	}
+	return f.form().http
+}
+
+func (f *Fault) form() errorForm {
+	form, refined := codeForms[f.Code], statusForms[f.Status]
+	return errorForm{
+		cmp.Or(refined.reason, form.reason), cmp.Or(refined.rpc, form.rpc),
+		cmp.Or(f.Status, form.http), cmp.Or(refined.grpc, form.grpc),
+	}
+}
+
+// event returns the fault in the form that an agent's error has in q's binding.
+func (f *Fault) event(q *Request) *Event {
+	form := f.form()
+	about := object(text("reason", f.Reason))
+	// "Not yours" and "not there" are the same to the byte.
+	if f.Code != CodeTaskNotFound {
+		about = about.with(text("call", f.Call))
+	}
+	details := array(object(
+		text("@type", "type.googleapis.com/google.rpc.ErrorInfo"), text("reason", form.reason),
+		text("domain", "a2a-protocol.org"), member("metadata", about),
+	))
+	message := text("message", cmp.Or(f.Message, form.reason))
+	e := &Event{Kind: KindError, Dialect: q.Dialect, Status: f.HTTPStatus(q), code: f.Code}
+	switch q.Binding {
+	case JSONRPC:
+		e.body = object(number("code", form.rpc), message, member("data", pick(q.Dialect, details, about, about)))
+	case GRPC:
+		e.body = object(number("code", int(form.grpc)), message, member("details", details))
+	case REST:
+		e.body = object(member("error", object(
+			number("code", form.http), text("status", form.grpc.String()), message, member("details", details),
+		)))
+		// 0.3 left the form open. The Go client reads the above, the others these.
+		if q.Dialect == P03 {
+			e.body = e.body.with(number("code", form.rpc), member("message", message))
+		}
+	}
+	return e
+}
+
+// fault turns an error in a request into its answer.
+func fault(c Code, err error) error {
+	if errors.Is(err, ErrTooLarge) {
+		return &Fault{Code: CodeRefused, Status: http.StatusRequestEntityTooLarge, Message: err.Error()}
+	}
+	return &Fault{Code: c, Message: err.Error()}
+}

@@ -1,0 +1,213 @@
+package wire
+
+import (
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+// A Reply is an agent's answer, read one event at a time.
+type Reply struct {
+	op      Op
+	binding Binding
+	dialect Dialect
+	lim     Limits
+	resp    *http.Response
+
+	streaming bool
+	sse       *sseReader
+	pending   *Event // a unary reply, until Next takes it
+	done      bool
+	seen      bool // an event came
+	settled   bool // the last one was a fit end for a stream
+}
+
+// ReadReply starts to read the agent's answer to q. Unless that is a stream, it
+// reads all of it. On an error it closes the response.
+func ReadReply(q *Request, resp *http.Response, lim Limits) (*Reply, error) {
+	r := &Reply{op: q.Op, binding: q.Binding, dialect: q.Dialect, lim: lim, resp: resp}
+	if err := r.start(); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Reply) start() (err error) {
+	status, contentType := r.resp.StatusCode, strings.ToLower(r.resp.Header.Get("Content-Type"))
+	switch {
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return fmt.Errorf("%w: HTTP %d", ErrCredential, status)
+	case r.binding == GRPC && (status != http.StatusOK || !strings.HasPrefix(contentType, typeGRPC)):
+		return fmt.Errorf("HTTP %d, and not a gRPC reply", status)
+	case r.binding == GRPC:
+		if r.streaming = r.op.Streams(); !r.streaming {
+			r.pending, err = r.wholeGRPC()
+		}
+		return err
+	}
+	body, size, err := inflate(r.resp)
+	if err != nil {
+		return err
+	}
+	if status == http.StatusOK && strings.HasPrefix(contentType, typeSSE) {
+		if !r.op.Streams() && !r.op.Extension() {
+			return errors.New("an event stream in answer to a call that has none")
+		}
+		r.streaming, r.sse = true, newSSEReader(body, r.lim.Event)
+		return nil
+	}
+	data, err := readAll(body, size, r.lim.Body)
+	if err != nil {
+		return err
+	}
+	if r.pending, err = r.decode(data); err != nil {
+		return fmt.Errorf("HTTP %d: %w", status, err)
+	}
+	return nil
+}
+
+// Streaming reports whether the agent answered with a stream. It may answer a
+// streaming call with one plain reply, an error above all.
+func (r *Reply) Streaming() bool { return r.streaming }
+
+// Close releases the connection, and cancels a stream that has not ended.
+func (r *Reply) Close() { _ = r.resp.Body.Close() }
+
+// Next returns the next event, and io.EOF after the last. An agent that breaks
+// off gives another error.
+func (r *Reply) Next() (*Event, error) {
+	if r.done {
+		return nil, io.EOF
+	}
+	if !r.streaming {
+		e := r.pending
+		r.pending, r.done = nil, true
+		return e, nil
+	}
+	next := r.nextSSE
+	if r.binding == GRPC {
+		next = r.nextGRPC
+	}
+	e, err := next()
+	if errors.Is(err, io.EOF) && (!r.seen || !r.settled && endsWithConnection(r.resp)) {
+		return nil, errors.New("the stream ended before the task came to rest")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if e.Kind != KindKeepAlive {
+		r.seen, r.done = true, e.Kind == KindError
+		r.settled = e.Final || e.State.Terminal() || e.State.Interrupted() || e.Kind == KindMessage || e.Kind == KindOther
+	}
+	e.streamed = r.binding != GRPC
+	return e, nil
+}
+
+// endsWithConnection reports whether nothing but the closing of the connection
+// marks the body's end, so that an agent that dies looks like one that is done.
+func endsWithConnection(resp *http.Response) bool {
+	return resp.ProtoMajor == 1 && resp.ContentLength < 0 && len(resp.TransferEncoding) == 0
+}
+
+func (r *Reply) nextSSE() (*Event, error) {
+	data, err := r.sse.next()
+	switch {
+	case err != nil:
+		return nil, err
+	case data == nil:
+		return &Event{Kind: KindKeepAlive, Dialect: r.dialect}, nil
+	case int64(len(data)) > r.lim.Event:
+		return nil, ErrTooLarge
+	}
+	return r.decode(data)
+}
+
+func (r *Reply) nextGRPC() (*Event, error) {
+	limit := r.lim.Body
+	if r.streaming {
+		limit = r.lim.Event
+	}
+	b, err := readFrame(r.resp.Body, limit)
+	if errors.Is(err, io.EOF) {
+		status, err := readStatus(r.resp, r.lim.Depth)
+		if err != nil {
+			return nil, err
+		}
+		if status == nil {
+			return nil, io.EOF
+		}
+		return r.agentError(status)
+	}
+	if err != nil {
+		return nil, err
+	}
+	result, err := fromProto(b, grpcMethod(r.op).Output(), r.lim.Depth)
+	if err != nil {
+		return nil, err
+	}
+	return r.result(result)
+}
+
+// wholeGRPC reads a unary reply, which counts only once its status has come.
+func (r *Reply) wholeGRPC() (*Event, error) {
+	first, err := r.nextGRPC()
+	if err != nil || first.Kind == KindError {
+		return first, unexpected(err)
+	}
+	second, err := r.nextGRPC()
+	switch {
+	case errors.Is(err, io.EOF):
+		return first, nil
+	case err == nil && second.Kind != KindError:
+		return nil, errors.New("two messages in answer to a unary call")
+	}
+	return second, err
+}
+
+const unknownSize = -1
+
+// inflate undoes a reply's compression. hopguard asks for none, but a server in
+// front of the agent may apply it anyway.
+func inflate(resp *http.Response) (body io.Reader, size int64, err error) {
+	switch strings.ToLower(resp.Header.Get("Content-Encoding")) {
+	case "", "identity":
+		return resp.Body, resp.ContentLength, nil
+	case "gzip", "x-gzip":
+		body, err = gzip.NewReader(resp.Body)
+	case "deflate":
+		body, err = zlib.NewReader(resp.Body)
+	default:
+		err = errors.New("the reply's Content-Encoding is neither gzip nor deflate")
+	}
+	return body, unknownSize, unexpected(err)
+}
+
+// readAll reads size bytes or, if that is unknown, all there are.
+func readAll(r io.Reader, size, limit int64) ([]byte, error) {
+	if size > limit {
+		return nil, ErrTooLarge
+	}
+	if size >= 0 {
+		b := make([]byte, size)
+		_, err := io.ReadFull(r, b)
+		return b, unexpected(err)
+	}
+	b, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(b)) > limit {
+		return nil, ErrTooLarge
+	}
+	return b, err
+}
+
+// unexpected keeps an end of input that came too soon from passing for a clean one.
+func unexpected(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

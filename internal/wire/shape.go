@@ -1,0 +1,228 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A role is what a value means, whatever the dialect calls it.
+type role uint8
+
+const (
+	roleUnknown role = iota // no shape describes it: it passes through
+	roleKnown
+	roleTag // kind or state: hopguard acts on its value
+	roleMessage
+	roleArtifact
+	rolePart
+	roleText  // of a text part
+	roleBytes // of a file part, in base64
+	roleMetadata
+	roleOwn  // written by hopguard
+	rolePush // a push configuration, or an object inside one
+
+	// The roles from here on are strings that name something.
+	roleTask
+	roleContext
+	roleReference // another task
+	roleResource  // tasks/TASK, or tasks/TASK/pushNotificationConfigs/CONFIG
+	roleTenant
+	roleConfig
+	roleURL
+	roleToken
+	roleScheme
+	roleCredentials
+)
+
+// A field is one member of an A2A object.
+type field struct {
+	spellings []string      // the dialect's own first; then those that some parser also takes
+	kind      jsontext.Kind // 't' for either boolean, 0 for any
+	list      bool          // an array, whose elements the rest describes
+	role      role
+	shape     shape
+}
+
+// A shape lists the members of an object that hopguard knows: 64 at most.
+type shape []field
+
+// newField describes a member. Each name is also accepted in snake case, as
+// ProtoJSON parsers do.
+func newField(kind jsontext.Kind, r role, s shape, names ...string) field {
+	f := field{kind: kind, role: r, shape: s}
+	for _, name := range names {
+		var snake strings.Builder
+		for _, c := range name {
+			if unicode.IsUpper(c) {
+				snake.WriteByte('_')
+			}
+			snake.WriteRune(unicode.ToLower(c))
+		}
+		f.spellings = append(f.spellings, name, snake.String())
+	}
+	f.spellings = slices.Compact(f.spellings)
+	return f
+}
+
+func listOf(f field) field {
+	f.list = true
+	return f
+}
+
+// find returns the index of the field that a parser could take name for, or
+// -1, and whether name is a legal spelling of it.
+func (s shape) find(name string) (index int, legal bool) {
+	for i := range s {
+		if s[i].spellings[0] == name {
+			return i, true
+		}
+	}
+	for i := range s {
+		for _, spelling := range s[i].spellings {
+			if strings.EqualFold(spelling, name) {
+				return i, spelling == name
+			}
+		}
+	}
+	return -1, false
+}
+
+// A shapeError names a field by the table's spelling, never by the input's.
+type shapeError struct{ path, problem string }
+
+func (e *shapeError) Error() string { return e.path + " " + e.problem }
+
+// check gives each known member of n its role and the dialect's own spelling,
+// and drops those that are null.
+func (s shape) check(n *node) error {
+	if err := n.open(); err != nil {
+		return err
+	}
+	var seen uint64
+	for link := &n.first; *link != nil; {
+		c := *link
+		if i, legal := s.find(c.name); i >= 0 {
+			f := &s[i]
+			c.name, c.quoteName = f.spellings[0], false
+			// Go matches "TaskID" and Python takes the later of "taskId" and
+			// "task_id": either would let one id be checked and another used.
+			if !legal {
+				return &shapeError{c.name, "is written in the wrong case"}
+			}
+			if seen&(1<<i) != 0 {
+				return &shapeError{c.name, "is given in two spellings"}
+			}
+			seen |= 1 << i
+			if c.kind == 'n' && c.name != "data" {
+				*link = c.next
+				continue
+			}
+			if err := f.check(c); err != nil {
+				return within(c.name, err)
+			}
+		}
+		link = &c.next
+	}
+	return nil
+}
+
+func within(name string, err error) error {
+	if e, ok := errors.AsType[*shapeError](err); ok {
+		e.path = strings.TrimSuffix(name+"."+e.path, ".")
+	}
+	return err
+}
+
+func (f *field) check(n *node) error {
+	if !f.list {
+		return f.checkOne(n)
+	}
+	if n.kind != '[' {
+		return &shapeError{problem: "must be an array"}
+	}
+	n.role = roleKnown
+	for c := range n.children() {
+		if err := f.checkOne(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// maxID bounds the ids that end up in the store and the audit log.
+const maxID = 1024
+
+var kindNames = map[jsontext.Kind]string{'"': "a string", '{': "an object", 't': "true or false"}
+
+func (f *field) checkOne(n *node) error {
+	if f.kind != 0 && f.kind != n.kind && (f.kind != 't' || n.kind != 'f') {
+		return &shapeError{problem: "must be " + kindNames[f.kind]}
+	}
+	n.role = f.role
+	if f.role >= roleTask && f.role <= roleConfig {
+		return checkID(n.str())
+	}
+	if f.shape == nil || n.kind != '{' {
+		return nil
+	}
+	if err := f.shape.check(n); err != nil || f.role != rolePart {
+		return err
+	}
+	return checkPart(n)
+}
+
+func checkID(id string) error {
+	if len(id) > maxID || strings.ContainsFunc(id, unicode.IsControl) {
+		return &shapeError{problem: fmt.Sprintf("must be at most %d bytes, with no control character", maxID)}
+	}
+	return nil
+}
+
+// checkPart refuses a part that is text to one parser and a file to another,
+// which would then get past the checks on files.
+func checkPart(n *node) error {
+	contents, kind := 0, ""
+	for c := range n.children() {
+		switch c.name {
+		case "text":
+			contents, kind = contents+1, "text"
+		case "data":
+			if c.kind != 'n' {
+				contents, kind = contents+1, "data"
+			}
+		case "file", "url", "raw":
+			contents, kind = contents+1, "file"
+		}
+	}
+	file := n.get("file")
+	if contents > 1 || file.withRole(roleBytes) != nil && fileURL(file) != nil {
+		return &shapeError{problem: "has a part with two contents"}
+	}
+	if file != nil && (n.get("mediaType") != nil || n.get("filename") != nil) {
+		return &shapeError{problem: "has a part that describes its file both inside and outside file"}
+	}
+	if contents == 0 {
+		return nil
+	}
+	if tag := n.get("kind"); tag != nil && tag.str() != kind {
+		return &shapeError{problem: "has a part whose kind is not that of its content"}
+	}
+	if kind != "data" {
+		n.take("data") // null is a value of data only where it stands alone
+	}
+	return nil
+}
+
+func (n *node) withRole(r role) *node {
+	for c := range n.children() {
+		if c.role == r {
+			return c
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+// Package wire reads and writes A2A in its three bindings (JSON-RPC, REST and
+// gRPC) and three dialects. Whatever arrives is parsed into one tree, checked
+// against one table of shapes, and written out again from that tree, so the
+// next parser cannot read it differently. The package decides nothing about
+// who may do what.
+package wire
+
+import "errors"
+
+// A Binding is the transport that carries a call.
+type Binding uint8
+
+// The bindings of A2A.
+const (
+	JSONRPC Binding = iota
+	REST
+	GRPC
+)
+
+// String returns the name that agent cards use.
+func (b Binding) String() string { return [...]string{"JSONRPC", "HTTP+JSON", "GRPC"}[b] }
+
+// A Dialect is one way to spell A2A's objects.
+type Dialect uint8
+
+// The dialects of A2A.
+const (
+	V1  Dialect = iota // 1.0, on every binding
+	J03                // 0.3 on JSON-RPC
+	P03                // 0.3 on REST
+)
+
+// Version returns the dialect's protocol version, as in the A2A-Version header.
+func (d Dialect) Version() string { return pick(d, "1.0", "0.3", "0.3") }
+
+func pick[T any](d Dialect, v1, j03, p03 T) T { return [...]T{v1, j03, p03}[d] }
+
+// An Op is an operation under its 1.0 name, or the JSON-RPC method of an extension.
+type Op string
+
+// The operations of A2A.
+const (
+	Send         Op = "SendMessage"
+	Stream       Op = "SendStreamingMessage"
+	Get          Op = "GetTask"
+	List         Op = "ListTasks"
+	Cancel       Op = "CancelTask"
+	Subscribe    Op = "SubscribeToTask"
+	PushCreate   Op = "CreateTaskPushNotificationConfig"
+	PushGet      Op = "GetTaskPushNotificationConfig"
+	PushList     Op = "ListTaskPushNotificationConfigs"
+	PushDelete   Op = "DeleteTaskPushNotificationConfig"
+	ExtendedCard Op = "GetExtendedAgentCard"
+)
+
+// Sends reports whether the operation carries a message to the agent.
+func (o Op) Sends() bool { return o == Send || o == Stream }
+
+// Streams reports whether the operation is answered by a stream of events.
+func (o Op) Streams() bool { return o == Stream || o == Subscribe }
+
+// Extension reports whether o is a method that A2A does not define.
+func (o Op) Extension() bool { return o != "" && operations[o] == nil }
+
+// An operation is how each binding spells one Op. The 1.0 JSON-RPC and gRPC
+// methods are the Op itself.
+type operation struct {
+	method03   string // JSON-RPC in 0.3
+	verb, path string // REST; 0.3 puts /v1 in front
+}
+
+var operations = map[Op]*operation{
+	Send:         {"message/send", "POST", "/message:send"},
+	Stream:       {"message/stream", "POST", "/message:stream"},
+	Get:          {"tasks/get", "GET", "/tasks/{task}"},
+	List:         {"tasks/list", "GET", "/tasks"},
+	Cancel:       {"tasks/cancel", "POST", "/tasks/{task}:cancel"},
+	Subscribe:    {"tasks/resubscribe", "POST", "/tasks/{task}:subscribe"},
+	PushCreate:   {"tasks/pushNotificationConfig/set", "POST", "/tasks/{task}/pushNotificationConfigs"},
+	PushGet:      {"tasks/pushNotificationConfig/get", "GET", "/tasks/{task}/pushNotificationConfigs/{config}"},
+	PushList:     {"tasks/pushNotificationConfig/list", "GET", "/tasks/{task}/pushNotificationConfigs"},
+	PushDelete:   {"tasks/pushNotificationConfig/delete", "DELETE", "/tasks/{task}/pushNotificationConfigs/{config}"},
+	ExtendedCard: {"agent/getAuthenticatedExtendedCard", "GET", "/extendedAgentCard"},
+}
+
+// Limits bound what is read from an agent.
+type Limits struct {
+	Body  int64 // a whole reply, after decompression
+	Event int64 // one event of a stream, after decompression
+	Depth int   // nesting of JSON
+}
+
+// Errors of a reply that a caller can act on. Any other means that the agent
+// broke off or answered garbage.
+var (
+	ErrTooLarge   = errors.New("past the size limit")
+	ErrCredential = errors.New("the agent refused its credential")
+)
+
+const (
+	typeJSON    = "application/json"
+	typeA2AJSON = "application/a2a+json"
+	typeSSE     = "text/event-stream"
+	typeGRPC    = "application/grpc"
+
+	versionHeader = "A2a-Version"
+)
