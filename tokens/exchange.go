@@ -120,6 +120,9 @@ func (x *Exchanger) Exchange(ctx context.Context, e Exchange) (Issued, error) {
 		if err != nil {
 			return Issued{}, err
 		}
+		if token.AccessToken == e.SubjectToken {
+			return Issued{}, fmt.Errorf("%w: it is the user's own", ErrWider)
+		}
 		if err := x.checkNarrow(ctx, token, e.Grant); err != nil {
 			return Issued{}, err
 		}

@@ -23,7 +23,7 @@ type Issuer struct {
 	// issuers. One issuer at most may have it.
 	PlainSub bool
 	// Allow, if not empty, lists the only subjects or verified e-mail addresses
-	// that are believed. An entry may hold one "*".
+	// that are believed. In an entry, "*" stands for any text.
 	Allow []string
 	// Introspection, if set, is the credential for asking about opaque tokens.
 	// One issuer at most may have it.

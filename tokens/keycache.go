@@ -228,7 +228,7 @@ func (p *published) verify(ctx context.Context, raw, kid string) (digest, error)
 }
 
 // holds reports whether the issuer still publishes a key.
-func (k *keyCache) holds(ctx context.Context, key digest, now time.Time) bool {
+func (k *keyCache) holds(ctx context.Context, key digest, now time.Time) (bool, error) {
 	p, err := k.get(ctx, now)
-	return err == nil && slices.ContainsFunc(p.keys, func(have publicKey) bool { return have.digest == key })
+	return err == nil && slices.ContainsFunc(p.keys, func(have publicKey) bool { return have.digest == key }), err
 }

@@ -31,6 +31,7 @@ const JWKSPath = "/.well-known/jwks.json"
 const (
 	accessTokenType = "at+jwt"
 	coordinateSize  = 32 // of P-256
+	recentTokens    = 50_000
 )
 
 var b64 = base64.RawURLEncoding.Strict()
@@ -41,9 +42,9 @@ type Keyring struct {
 	keys   atomic.Pointer[ownKeys]
 	macs   sync.Pool
 	minted *otter.Cache[mintKey, minted]
-	// Tokens that were signed here a moment ago. An agent hands its token back
-	// with its onward call, and checking the signature would be the largest cost
-	// of that call.
+	// Tokens that were signed or checked here a moment ago. An agent hands its
+	// token back with each onward call, and checking the signature would be the
+	// largest cost of that call.
 	signed *otter.Cache[digest, struct{}]
 }
 
@@ -72,14 +73,17 @@ type mac struct {
 // A digest stands for a token wherever one is remembered.
 type digest = [sha256.Size]byte
 
-func digestOf(token string) digest { return sha256.Sum256([]byte(token)) }
+func digestOf(token string) digest {
+	var buf [2048]byte // spares most tokens a copy on the heap
+	return sha256.Sum256(append(buf[:0], token...))
+}
 
 // NewKeyring returns a Keyring that uses s.
 func NewKeyring(s Secrets) (*Keyring, error) {
 	k := &Keyring{
 		macs:   sync.Pool{New: func() any { return &mac{Hash: hmac.New(sha256.New, s.Hash)} }},
 		minted: otter.Must(&otter.Options[mintKey, minted]{MaximumSize: cachedTokens}),
-		signed: otter.Must(&otter.Options[digest, struct{}]{MaximumSize: cachedTokens}),
+		signed: otter.Must(&otter.Options[digest, struct{}]{MaximumSize: recentTokens}),
 	}
 	return k, k.Load(s)
 }
@@ -200,8 +204,12 @@ func (k *Keyring) signedToken(raw string, d digest) bool {
 		return false
 	}
 	sum := digestOf(raw[:end])
-	return ecdsa.Verify(key, sum[:],
-		new(big.Int).SetBytes(signature[:coordinateSize]), new(big.Int).SetBytes(signature[coordinateSize:]))
+	r, s := new(big.Int).SetBytes(signature[:coordinateSize]), new(big.Int).SetBytes(signature[coordinateSize:])
+	if !ecdsa.Verify(key, sum[:], r, s) {
+		return false
+	}
+	k.signed.Set(d, struct{}{})
+	return true
 }
 
 // Sum returns a keyed hash of parts, for the given purpose. It is the same on

@@ -96,7 +96,7 @@ func (p *profile) principal(issuer string, c claims, raw []byte, now time.Time) 
 			return nil, errors.New("the token is bound to a key that hopguard cannot check, as by DPoP")
 		}
 	}
-	return out, checkSubject(out.Subject.ID)
+	return out, CheckSubject(out.Subject.ID)
 }
 
 func (p *profile) audiences(c claims) []string {
@@ -131,17 +131,20 @@ func (c claims) has(name, pattern string) bool {
 		return (c.find(name) != nil) == (pattern == "*")
 	}
 	if other, ok := strings.CutPrefix(pattern, "="); ok {
-		return c.first(name) != "" && c.first(name) == c.first(other)
+		return slices.Contains(c.list(name), c.first(other))
 	}
 	return slices.ContainsFunc(c.list(name), func(value string) bool { return match(pattern, value) })
 }
 
-// match reports whether value fits a pattern that has one "*" at most.
+// match reports whether value fits a pattern in which "*" stands for any text.
 func match(pattern, value string) bool {
-	prefix, suffix, wild := strings.Cut(pattern, "*")
-	if !wild {
-		return value == pattern
+	parts := strings.Split(pattern, "*")
+	rest, ok := strings.CutPrefix(value, parts[0])
+	if len(parts) == 1 {
+		return ok && rest == ""
 	}
-	rest, ok := strings.CutPrefix(value, prefix)
-	return ok && strings.HasSuffix(rest, suffix)
+	for i := 1; ok && i < len(parts)-1; i++ {
+		_, rest, ok = strings.Cut(rest, parts[i])
+	}
+	return ok && strings.HasSuffix(rest, parts[len(parts)-1])
 }

@@ -109,7 +109,7 @@ func (k *Keyring) Mint(m Mint) (string, error) {
 // Issue returns a user's token for g, whose subject's issuer is hopguard's
 // public URL. With no audience, it is good for every agent.
 func (k *Keyring) Issue(g Grant, audience string) (string, error) {
-	if err := checkSubject(g.subject.ID); err != nil {
+	if err := CheckSubject(g.subject.ID); err != nil {
 		return "", err
 	}
 	return k.keys.Load().token(&ownClaims{

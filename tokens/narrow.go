@@ -27,7 +27,10 @@ func (x *Exchanger) checkNarrow(ctx context.Context, token *oauth2.Token, g Gran
 		return fmt.Errorf("%w: no scope was asked for, and nothing says which the opaque token has", ErrWider)
 	}
 	// The standard claims count whatever the mapping is, since the agent may read them.
-	held := said.Union(c.scopes(slices.Concat(x.profile.scopes, standard.scopes)...))
+	held := said
+	for _, name := range slices.Concat(x.profile.scopes, standard.scopes) {
+		held = held.Union(NewScopes(c.list(name)...))
+	}
 	if extra := x.unasked(held, g.scopes); extra.Len() > 0 {
 		return fmt.Errorf("%w: it adds the scopes %.200q; have the issuer narrow, or list harmless ones in credential.ignore_scopes", ErrWider, extra)
 	}

@@ -80,12 +80,12 @@ func (p *Principal) checkBinding(cert *x509.Certificate) error {
 	return errors.New("the token is bound to a client certificate that this connection did not show")
 }
 
-// checkSubject refuses ids that could not go into a header or a log as they
+// CheckSubject refuses ids that could not go into a header or a log as they
 // are. HTTP trims a header's value, so "alice " would reach an agent as "alice".
-func checkSubject(id string) error {
+func CheckSubject(id string) error {
 	switch {
 	case id == "":
-		return errors.New("the token names no subject")
+		return errors.New("the subject is missing")
 	case len(id) > maxSubject:
 		return fmt.Errorf("the subject is longer than %d bytes", maxSubject)
 	case !utf8.ValidString(id) || strings.ContainsFunc(id, unicode.IsControl) || strings.TrimSpace(id) != id:

@@ -25,8 +25,8 @@ type profile struct {
 }
 
 // A rule fits a token if each of its claims has a value that fits the pattern.
-// A pattern has one "*" at most. "" says that the claim is absent, and "=name"
-// that it is equal to another.
+// In a pattern "*" is any text, "" says that the claim is absent, and "=name"
+// stands for the value of another claim.
 type rule map[string]string
 
 // isAccess is how issuers say outright that a token is an access token.
@@ -49,7 +49,9 @@ var standard = profile{
 }
 
 var profiles = map[string]profile{
-	"": {idToken: []rule{{"aud": "=azp", "scope": "", "scp": ""}}},
+	"": {
+		idToken: []rule{{"aud": "=azp", "scope": "", "scp": ""}, {"auth_time": "*", "scope": "", "scp": ""}},
+	},
 	"auth0": {
 		scopes:  []string{"scope", "permissions"},
 		idToken: []rule{{"aud": "=azp"}, {"azp": "", "client_id": ""}},

@@ -152,17 +152,10 @@ func (v *Verifier) Verify(ctx context.Context, raw string, cert *x509.Certificat
 	if raw == "" || len(raw) > maxToken {
 		return nil, fmt.Errorf("the token is empty, or longer than %d bytes", maxToken)
 	}
-	d, now := digestOf(raw), v.now()
-	e, ok := v.cache.GetIfPresent(d)
-	if ok && (!now.Before(e.until) || e.keys != nil && !e.keys.holds(ctx, e.key, now)) {
-		v.cache.Invalidate(d)
-		ok = false
-	}
-	if !ok {
-		var err error
-		if e, err = v.check(ctx, raw, d, now); err != nil {
-			return nil, err
-		}
+	now := v.now()
+	e, err := v.outcome(ctx, raw, now)
+	if err != nil {
+		return nil, err
 	}
 	if e.refusal != nil {
 		return nil, e.refusal
@@ -176,7 +169,28 @@ func (v *Verifier) Verify(ctx context.Context, raw string, cert *x509.Certificat
 	return e.principal, nil
 }
 
-// check verifies a token that is not in the cache, and puts it there.
+// outcome returns what is remembered about a token if that still stands, and
+// otherwise checks it.
+func (v *Verifier) outcome(ctx context.Context, raw string, now time.Time) (*verified, error) {
+	d := digestOf(raw)
+	if e, ok := v.cache.GetIfPresent(d); ok {
+		stands, err := e.stands(ctx, now)
+		if stands || err != nil {
+			return e, err
+		}
+		v.cache.Invalidate(d)
+	}
+	return v.check(ctx, raw, d, now)
+}
+
+func (e *verified) stands(ctx context.Context, now time.Time) (bool, error) {
+	if current := now.Before(e.until); !current || e.keys == nil {
+		return current, nil
+	}
+	return e.keys.holds(ctx, e.key, now)
+}
+
+// check verifies a token that is not in the cache.
 func (v *Verifier) check(ctx context.Context, raw string, d digest, now time.Time) (*verified, error) {
 	t, isJWT := splitJWT(raw)
 	if !isJWT && v.opaque == nil {
@@ -189,7 +203,8 @@ func (v *Verifier) check(ctx context.Context, raw string, d digest, now time.Tim
 		}))
 	}
 	e, err := v.checkJWT(ctx, raw, t, d, now)
-	if err == nil {
+	// Each call to an agent may bring a new token, which would crowd out users'.
+	if err == nil && e.principal.Hop == nil {
 		v.cache.Set(d, e)
 	}
 	return e, err
