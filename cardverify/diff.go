@@ -1,0 +1,85 @@
+package cardverify
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+)
+
+// A Change is one difference between two cards. Old and New are JSON, or empty
+// where the value is absent. All three are the agent's text.
+type Change struct {
+	Path string `json:"path"`
+	Old  string `json:"old,omitempty"`
+	New  string `json:"new,omitempty"`
+}
+
+// Diff lists what differs in the believed parts of two cards, and in the key
+// that signed them, unless the new one is a key that the operator listed.
+func Diff(before, after *Card) []Change {
+	if after.Signature != nil && after.Signature.Listed {
+		return diff("", without(before.pinned(), "key"), without(after.pinned(), "key"))
+	}
+	return diff("", before.pinned(), after.pinned())
+}
+
+// A version is shown to models too, so one that could hold a sentence is not harmless.
+var plainVersion = regexp.MustCompile(`^"[\w.+-]{0,64}"$`)
+
+// Harmless reports whether the changes are no more than a new version number.
+func Harmless(changes []Change) bool {
+	return !slices.ContainsFunc(changes, func(c Change) bool {
+		return c.Path != "card.version" || !plainVersion.MatchString(c.New)
+	})
+}
+
+// pinned is everything about a card that must not change unnoticed.
+func (c *Card) pinned() object {
+	view := object{"card": c.doc}
+	if c.Signature != nil {
+		view["key"] = c.Signature.Thumbprint
+	}
+	if unsigned := c.Unsigned; len(unsigned.Card) > 0 || len(slices.Concat(unsigned.Skills...)) > 0 {
+		view["unsigned"] = fmt.Sprint(unsigned.Card, unsigned.Skills)
+	}
+	return view
+}
+
+func diff(path string, before, after any) []Change {
+	var changes []Change
+	oldMembers, newMembers := as[object](before), as[object](after)
+	oldItems, newItems := as[[]any](before), as[[]any](after)
+	switch {
+	case oldMembers != nil && newMembers != nil:
+		if path != "" {
+			path += "."
+		}
+		for _, name := range sortedKeys(withDefaults(oldMembers, maps.Clone(newMembers))) {
+			changes = append(changes, diff(path+name, oldMembers[name], newMembers[name])...)
+		}
+	case len(objects(before)) > 0 && len(objects(after)) > 0:
+		for i := range max(len(oldItems), len(newItems)) {
+			changes = append(changes, diff(fmt.Sprintf("%s[%d]", path, i), itemAt(oldItems, i), itemAt(newItems, i))...)
+		}
+	default:
+		if c := (Change{path, show(before), show(after)}); c.Old != c.New {
+			changes = append(changes, c)
+		}
+	}
+	return changes
+}
+
+func itemAt(items []any, i int) any {
+	if i < len(items) {
+		return items[i]
+	}
+	return nil
+}
+
+func show(v any) string {
+	if v == nil {
+		return ""
+	}
+	return string(encode(v))
+}

@@ -1,0 +1,319 @@
+package cardverify
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A Kind is the kind of credential that a security scheme asks for.
+type Kind string
+
+// The kinds.
+const (
+	Unchecked Kind = "" // HTTP digest, say, or a scheme that the card does not define
+	Bearer    Kind = "bearer"
+	OIDC      Kind = "openIdConnect"
+	OAuth2    Kind = "oauth2"
+	Basic     Kind = "basic"
+	APIKey    Kind = "apiKey"
+	MutualTLS Kind = "mutualTLS"
+)
+
+// Token reports whether the credential is a bearer token.
+func (k Kind) Token() bool { return k == Bearer || k == OIDC || k == OAuth2 }
+
+// A Scheme is an entry of securitySchemes, whichever way it was spelled.
+type Scheme struct {
+	Name        string
+	Kind        Kind
+	Description string
+	In, Param   string // of an API key: "header", "query" or "cookie", and its name there
+	MetadataURL string // the discovery document of OIDC, or OAuth2's metadata
+	Flows       []Flow
+}
+
+// A Flow is one of an OAuth2 scheme's ways to get a token.
+type Flow struct {
+	Name   string            // such as "clientCredentials"
+	URLs   map[string]string // by field, such as "tokenUrl"
+	Scopes []string
+	PKCE   bool
+}
+
+// A Requirement is met by meeting any one of its alternatives.
+type Requirement []Alternative
+
+// An Alternative is met by meeting all of its demands. An empty one asks for nothing.
+type Alternative []Demand
+
+// A Demand is a credential, and the scopes that it must have.
+type Demand struct {
+	Scheme
+	Scopes []string
+}
+
+// Open reports whether r can be met with no credential.
+func (r Requirement) Open() bool {
+	return len(r) == 0 || slices.ContainsFunc(r, func(a Alternative) bool { return len(a) == 0 })
+}
+
+// Checkable reports whether a asks only for credentials of a known kind.
+func (a Alternative) Checkable() bool {
+	return !slices.ContainsFunc(a, func(d Demand) bool { return d.Kind == Unchecked })
+}
+
+func (r Requirement) String() string {
+	var alternatives []string
+	for _, a := range r {
+		var demands []string
+		for _, d := range a {
+			s := cmp.Or(string(d.Kind), fmt.Sprintf("%q (cannot be checked)", d.Name))
+			if d.Kind == APIKey {
+				s += " in " + d.In + " " + d.Param
+			}
+			if len(d.Scopes) > 0 {
+				s += " [" + strings.Join(d.Scopes, " ") + "]"
+			}
+			demands = append(demands, s)
+		}
+		alternatives = append(alternatives, cmp.Or(strings.Join(demands, " and "), "nothing"))
+	}
+	return cmp.Or(strings.Join(slices.Compact(alternatives), ", or "), "nothing")
+}
+
+// Security is what a card asks of callers.
+type Security struct {
+	Schemes []Scheme // all that it defines, by name
+	// Card and Skills must all be met. There are two for one place when
+	// `security` and `securityRequirements` disagree.
+	Card   []Requirement
+	Skills [][]Requirement // in the order of the skills
+}
+
+// wrappers maps 0.3's scheme types to 1.0's member names.
+var wrappers = map[string]string{
+	"apiKey": "apiKeySecurityScheme", "http": "httpAuthSecurityScheme", "oauth2": "oauth2SecurityScheme",
+	"openIdConnect": "openIdConnectSecurityScheme", "mutualTLS": "mtlsSecurityScheme",
+}
+
+var (
+	// Scopes and key names end up in headers and in the served card.
+	scopeSyntax = regexp.MustCompile(`^[\x21\x23-\x5b\x5d-\x7e]{1,256}$`) // RFC 6749, section 3.3
+	paramSyntax = regexp.MustCompile(`^[\w.$-]{1,128}$`)
+)
+
+// These bound the work that one card can add to each call and to its rewriting.
+const (
+	maxDemands     = 4096
+	maxDescription = 2048
+	maxFlowScopes  = 256
+)
+
+// A securityReader reads the requirements of one card.
+type securityReader struct {
+	schemes   map[string]Scheme
+	undefined Kind // of a scheme that the card does not define
+	demands   int
+}
+
+func readSecurity(doc object, undefined Kind) (Security, error) {
+	var sec Security
+	r := securityReader{schemes: map[string]Scheme{}, undefined: undefined}
+	defined, ok := doc["securitySchemes"].(object)
+	if !ok && doc["securitySchemes"] != nil {
+		return sec, errors.New("securitySchemes is not an object")
+	}
+	for _, name := range sortedKeys(defined) {
+		scheme, err := readScheme(name, as[object](defined[name]))
+		if err != nil {
+			return sec, fmt.Errorf("security scheme %q: %w", name, err)
+		}
+		r.schemes[name] = scheme
+		sec.Schemes = append(sec.Schemes, scheme)
+	}
+	var err error
+	if sec.Card, err = r.requirements(doc); err != nil {
+		return sec, err
+	}
+	if legacy := readAuthentication(doc); len(sec.Card) == 0 && len(legacy) > 0 {
+		sec.Card = []Requirement{legacy}
+	}
+	for i, skill := range as[[]any](doc["skills"]) {
+		requirements, err := r.requirements(as[object](skill))
+		if err != nil {
+			return sec, fmt.Errorf("skills[%d]: %w", i, err)
+		}
+		sec.Skills = append(sec.Skills, requirements)
+	}
+	return sec, nil
+}
+
+// readAuthentication reads protocol 0.1's list of scheme names.
+func readAuthentication(doc object) Requirement {
+	var r Requirement
+	for _, item := range as[[]any](as[object](doc["authentication"])["schemes"]) {
+		scheme := Scheme{Name: strings.ToLower(as[string](item))}
+		switch scheme.Name {
+		case "none", "public":
+			return nil
+		case "bearer", "oauth2", "jwt":
+			scheme.Kind = Bearer
+		case "basic":
+			scheme.Kind = Basic
+		}
+		r = append(r, Alternative{{Scheme: scheme}})
+	}
+	return r
+}
+
+func (r *securityReader) requirements(holder object) ([]Requirement, error) {
+	var all []Requirement
+	for _, field := range []string{"securityRequirements", "security"} {
+		// What cannot be read must not pass for "no authentication".
+		list, ok := holder[field].([]any)
+		if !ok && holder[field] != nil {
+			return nil, fmt.Errorf("%s is not a list", field)
+		}
+		var requirement Requirement
+		for i, item := range list {
+			alternative, err := r.alternative(item)
+			if err != nil {
+				return nil, fmt.Errorf("%s[%d]: %w", field, i, err)
+			}
+			requirement = append(requirement, alternative)
+		}
+		if len(requirement) > 0 && (len(all) == 0 || !reflect.DeepEqual(all[0], requirement)) {
+			all = append(all, requirement)
+		}
+	}
+	return all, nil
+}
+
+// alternative reads {NAME: SCOPES} and {"schemes": {NAME: SCOPES}}.
+func (r *securityReader) alternative(item any) (Alternative, error) {
+	entry, ok := item.(object)
+	if !ok {
+		return nil, errors.New("not an object")
+	}
+	if inner, ok := entry["schemes"].(object); ok && len(entry) == 1 {
+		entry = inner
+	}
+	var alternative Alternative
+	for _, name := range sortedKeys(entry) {
+		scopes, err := readScopes(entry[name])
+		if err != nil {
+			return nil, fmt.Errorf("the scopes of %q: %w", name, err)
+		}
+		if r.demands += 1 + len(scopes); r.demands > maxDemands {
+			return nil, fmt.Errorf("the card demands more than %d schemes and scopes", maxDemands)
+		}
+		scheme, ok := r.schemes[name]
+		if !ok {
+			scheme = Scheme{Name: name, Kind: r.undefined}
+		}
+		alternative = append(alternative, Demand{scheme, scopes})
+	}
+	return alternative, nil
+}
+
+// readScopes reads [SCOPE...] and {"list": [SCOPE...]}.
+func readScopes(v any) ([]string, error) {
+	if wrapper, ok := v.(object); ok && len(without(wrapper, "list")) == 0 {
+		v = wrapper["list"]
+	}
+	list, ok := v.([]any)
+	if !ok && v != nil {
+		return nil, errors.New("not a list")
+	}
+	var scopes []string
+	for _, item := range list {
+		names := strings.Fields(as[string](item))
+		if len(names) == 0 || slices.ContainsFunc(names, func(s string) bool { return !scopeSyntax.MatchString(s) }) {
+			return nil, fmt.Errorf("%.80s is not an OAuth scope, which is printable ASCII", encode(item))
+		}
+		scopes = append(scopes, names...)
+	}
+	return scopes, nil
+}
+
+// readScheme reads the flat form, the wrapped one, or both at once.
+func readScheme(name string, entry object) (Scheme, error) {
+	var halves []Scheme
+	for typ, wrapper := range wrappers {
+		if inner, ok := entry[wrapper].(object); ok {
+			halves = append(halves, schemeOf(name, typ, inner))
+		}
+	}
+	if typ := as[string](entry["type"]); typ != "" || len(halves) == 0 {
+		halves = append(halves, schemeOf(name, cmp.Or(typ, impliedType(entry)), entry))
+	}
+	first := halves[0]
+	for _, s := range halves[1:] {
+		// SDKs differ in which half they read.
+		if s.Kind != first.Kind || s.In != first.In || s.Param != first.Param || s.MetadataURL != first.MetadataURL {
+			return Scheme{}, errors.New("it is given in two forms that disagree")
+		}
+	}
+	return first, nil
+}
+
+// impliedType stands in for `type`, which Python 0.3 leaves out of what it signs.
+func impliedType(entry object) string {
+	for _, sign := range [][2]string{{"flows", "oauth2"}, {"openIdConnectUrl", "openIdConnect"}, {"scheme", "http"}, {"in", "apiKey"}} {
+		if entry[sign[0]] != nil {
+			return sign[1]
+		}
+	}
+	return ""
+}
+
+func schemeOf(name, typ string, entry object) Scheme {
+	field := func(name string) string { return as[string](entry[name]) }
+	s := Scheme{Name: name}
+	if len(field("description")) <= maxDescription {
+		s.Description = field("description")
+	}
+	switch strings.ToLower(typ) {
+	case "apikey":
+		in := strings.ToLower(cmp.Or(field("in"), field("location")))
+		if slices.Contains([]string{"header", "query", "cookie"}, in) && paramSyntax.MatchString(field("name")) {
+			s.Kind, s.In, s.Param = APIKey, in, field("name")
+		}
+	case "http", "httpauth":
+		if kind := Kind(strings.ToLower(field("scheme"))); kind == Bearer || kind == Basic {
+			s.Kind = kind
+		}
+	case "openidconnect":
+		s.Kind, s.MetadataURL = OIDC, field("openIdConnectUrl")
+	case "oauth2":
+		s.Kind, s.MetadataURL, s.Flows = OAuth2, field("oauth2MetadataUrl"), readFlows(as[object](entry["flows"]))
+	case "mutualtls":
+		s.Kind = MutualTLS
+	}
+	return s
+}
+
+func readFlows(all object) []Flow {
+	var flows []Flow
+	for _, name := range sortedKeys(flowsShape.fields) {
+		entry, ok := all[name].(object)
+		if !ok {
+			continue
+		}
+		flow := Flow{Name: name, URLs: map[string]string{}, PKCE: as[bool](entry["pkceRequired"])}
+		flow.Scopes = slices.DeleteFunc(sortedKeys(as[object](entry["scopes"])), func(s string) bool { return !scopeSyntax.MatchString(s) })
+		flow.Scopes = flow.Scopes[:min(len(flow.Scopes), maxFlowScopes)]
+		for field := range flowShape.fields {
+			if u := as[string](entry[field]); u != "" && strings.HasSuffix(field, "Url") {
+				flow.URLs[field] = u
+			}
+		}
+		flows = append(flows, flow)
+	}
+	return flows
+}
