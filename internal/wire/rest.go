@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // restPath returns the pattern of an operation's path, less any tenant and prefix.
@@ -89,7 +90,7 @@ var errUnsafeSegment = errors.New("an id or tenant in a REST path must be text w
 // safeSegment reports whether an id stays one segment of a path. A server on the
 // way may decode "..%2F" and arrive at another owner's task.
 func safeSegment(id string) bool {
-	return id != "." && id != ".." && !strings.ContainsAny(id, "/\\\ufffd") && checkID(id) == nil
+	return id != "." && id != ".." && !strings.ContainsAny(id, `/\`) && utf8.ValidString(id) && checkID(id) == nil
 }
 
 func (q *Request) decodeREST(r *http.Request, body []byte, depth int) (*node, error) {
@@ -126,6 +127,8 @@ func (q *Request) readQuery(query url.Values, params *node) error {
 		}
 		switch value := values[0]; {
 		case value == "":
+		case !utf8.ValidString(value):
+			return &shapeError{s[i].spellings[0], "must be UTF-8"}
 		case s[i].role == roleTenant:
 			if err := agree(&q.path.tenant, value, "tenant"); err != nil {
 				return err

@@ -1,0 +1,188 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// FuzzParse holds the tree to jsontext's own idea of what is valid and what it means.
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{dirtyTask, requests[0].body, `{"a\"":[1e5,null,{"data":[` + "\n" + `]}]}`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, src []byte) {
+		n, err := parse(src, anyDepth, allLevels)
+		src = bytes.TrimPrefix(src, byteOrderMark)
+		if valid := jsontext.Value(src).IsValid(); valid != (err == nil) {
+			t.Fatalf("valid %t, error %v", valid, err)
+		}
+		if err == nil {
+			wantJSON(t, string(n.json()), string(src))
+			if bytes.ContainsAny(n.json(), "\r\n") {
+				t.Fatal("more than one line")
+			}
+		}
+	})
+}
+
+// forwardsAsChecked fails unless the agent, reading the rebuilt request, would
+// find the operation and the ids that hopguard found.
+func forwardsAsChecked(t *testing.T, r *http.Request, body []byte) {
+	q := Detect(r, r.URL.EscapedPath())
+	if err := q.Decode(r, body, limits.Depth); err != nil {
+		if _, ok := errors.AsType[*Fault](err); !ok {
+			t.Fatalf("%v is not a fault", err)
+		}
+		return
+	}
+	q.Content()
+	q.Parts()
+	out, err := q.Upstream(context.Background(), endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	again, err := decode(out)
+	if err != nil {
+		t.Fatalf("the rebuilt request is refused: %v", err)
+	}
+	checked := func(q *Request) []any {
+		all := []any{q.Op, q.Dialect, q.TaskID, q.ContextID, q.References, q.List.State, q.List.PageToken, q.Parts()}
+		if q.Dialect == V1 {
+			all = append(all, q.Tenant)
+		}
+		if q.Push != nil {
+			all = append(all, q.Push.ID, q.Push.URL, q.Push.Token, q.Push.Credentials)
+		} else if q.Op == PushGet || q.Op == PushDelete {
+			all = append(all, q.ConfigID)
+		}
+		return all
+	}
+	if !reflect.DeepEqual(checked(q), checked(again)) {
+		t.Fatalf("checked %q, forwarded %q", checked(q), checked(again))
+	}
+}
+
+func FuzzRequest(f *testing.F) {
+	for _, c := range requests {
+		verb, target, _ := strings.Cut(c.line, " ")
+		f.Add(verb, target, "", []byte(c.body))
+	}
+	f.Add("GET", "/v1/tasks?status=1&includeArtifacts=true&pageToken=a", "1.0", []byte(nil))
+	f.Fuzz(func(t *testing.T, verb, target, version string, body []byte) {
+		if u, err := url.ParseRequestURI(target); err == nil {
+			forwardsAsChecked(t, &http.Request{Method: verb, URL: u, Header: http.Header{"Content-Type": {typeJSON}, versionHeader: {version}}}, body)
+		}
+	})
+}
+
+var fuzzOps = []Op{Send, Stream, Get, Cancel, Subscribe, PushCreate, PushGet, PushList, PushDelete, ExtendedCard, List}
+
+func FuzzGRPC(f *testing.F) {
+	send := `{"message":{"taskId":"T","referenceTaskIds":["R"],"parts":[{"text":"hi"},{"data":{"a":[1,null]}},{"raw":"AA=="}]},"configuration":{"taskPushNotificationConfig":{"url":"U"}}}`
+	f.Add(uint8(0), readBody(grpcRequest(f, Send, send)))
+	f.Add(uint8(10), readBody(grpcRequest(f, List, `{"status":2,"statusTimestampAfter":"2026-01-02T03:04:05Z"}`)))
+	f.Add(uint8(1), written(f, call(GRPC, V1, Stream), NewTask(V1, "T", "C", StateWorking, "hi")).Body.Bytes())
+	f.Fuzz(func(t *testing.T, op uint8, body []byte) {
+		q := call(GRPC, V1, fuzzOps[int(op)%len(fuzzOps)])
+		forwardsAsChecked(t, grpcCall(q.Op, nil), body)
+		if q.Op != List {
+			resp := response(200, typeGRPC, bytes.NewReader(body))
+			resp.Trailer = http.Header{"Grpc-Status": {"0"}}
+			passesAsChecked(t, q, resp)
+		}
+	})
+}
+
+// passesAsChecked fails unless the caller, reading the rebuilt reply, would find
+// the events that hopguard found, with nothing in them that the walk missed.
+func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
+	all, _ := events(q, resp, Limits{Body: 1 << 20, Event: 1 << 20, Depth: 100})
+	for _, e := range all {
+		hidden := func(s string) string { return strings.ReplaceAll(s, "\u200b", "") }
+		if e.Kind == KindKeepAlive || cleanAll(e, hidden) != nil {
+			continue
+		}
+		rec := written(t, q, e)
+		back := rec.Result()
+		back.TransferEncoding = []string{"chunked"}
+		again, err := events(q, back, Limits{Body: 1 << 24, Event: 1 << 24, Depth: 110})
+		if e.Kind == KindError || e.Kind == KindOther {
+			continue // these have no shape to compare
+		}
+		if err != nil || len(again) != 1 {
+			t.Fatalf("the rebuilt reply is refused: %v: %s", err, rec.Body)
+		}
+		if a := again[0]; a.Kind != e.Kind || a.TaskID != e.TaskID || a.ContextID != e.ContextID || a.State != e.State || !reflect.DeepEqual(a.OtherTasks(), e.OtherTasks()) {
+			t.Fatalf("checked %+v, passed on %+v", e, a)
+		}
+		if e.Kind > KindArtifact {
+			continue
+		}
+		e.body.visit(func(n *node) {
+			if n.role == roleBytes {
+				n.raw = quote("")
+			}
+		})
+		if strings.Contains(canonical(t, string(e.asItCame().json())), "\u200b") {
+			t.Fatalf("the walk missed a string in %s", rec.Body)
+		}
+	}
+}
+
+func FuzzReply(f *testing.F) {
+	ops := append([]Op{"x/y"}, fuzzOps[:len(fuzzOps)-1]...)
+	ways := []*Request{call(JSONRPC, V1, ""), call(JSONRPC, J03, ""), call(REST, V1, ""), call(REST, P03, "")}
+	f.Add(uint8(2), uint8(1), []byte(strings.ReplaceAll(dirtyTask, "BAD", "\u200b")))
+	for _, c := range replies {
+		for i := range ways {
+			for j := range ops {
+				if ways[i].Binding == c.q.Binding && ways[i].Dialect == c.q.Dialect && ops[j] == c.q.Op {
+					f.Add(uint8(i), uint8(j), []byte(c.body))
+				}
+			}
+		}
+	}
+	f.Fuzz(func(t *testing.T, way, op uint8, body []byte) {
+		w := ways[int(way)%len(ways)]
+		passesAsChecked(t, call(w.Binding, w.Dialect, ops[int(op)%len(ops)]), response(200, typeJSON, bytes.NewReader(body)))
+		if e, err := ParseNotification(body, limits.Depth); err == nil {
+			out, _ := e.Notification()
+			if again, err := ParseNotification(out, limits.Depth); err != nil || again.Kind != e.Kind || again.TaskID != e.TaskID {
+				t.Fatalf("the rebuilt notification %s reads as %+v, %v", out, again, err)
+			}
+		}
+	})
+}
+
+// FuzzSSE holds that how a stream is cut into reads changes nothing.
+func FuzzSSE(f *testing.F) {
+	f.Add([]byte(fieldStream))
+	f.Add([]byte(strings.ReplaceAll(fieldStream, "\n", "\r\n")))
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		split := func(r io.Reader) (all []string, err error) {
+			for s := newSSEReader(r, 100); ; {
+				data, err := s.next()
+				if err != nil {
+					return all, err
+				}
+				all = append(all, string(data))
+			}
+		}
+		whole, wholeErr := split(bytes.NewReader(stream))
+		cut, cutErr := split(iotest.OneByteReader(bytes.NewReader(stream)))
+		if !reflect.DeepEqual(whole, cut) || !errors.Is(cutErr, wholeErr) {
+			t.Fatalf("whole: %q, %v; byte by byte: %q, %v", whole, wholeErr, cut, cutErr)
+		}
+		passesAsChecked(t, call(REST, V1, Stream), response(200, typeSSE, bytes.NewReader(stream)))
+	})
+}
