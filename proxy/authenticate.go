@@ -1,0 +1,266 @@
+package proxy
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+var (
+	errNoCredential = refuse(unauthenticated, "this agent needs a credential; its card says which")
+	errBadKey       = refuse(invalidToken, "the key or password is not valid")
+	errBadToken     = refuse(invalidToken, "the token is not valid for this agent; get a new one from an issuer that its card names")
+	errTwoCallers   = refuse(invalidToken, "the call's credentials belong to different agents or users")
+	errNoChain      = refuse(delegationDenied, "the call acts for nobody: forward the token or the baggage header that came with the task, or ask the operator for standing_scopes")
+)
+
+// authenticate finds out who is calling, and for whom, from the headers alone: a stranger's body is never read.
+func (c *Call) authenticate() error {
+	if c.agent != nil {
+		if c.card = c.agent.Card(); c.card == nil {
+			return errNoCard
+		}
+	}
+	if err := c.identify(); err != nil {
+		return err
+	}
+	if err := c.findSubject(); err != nil {
+		return err
+	}
+	if c.agent != nil {
+		if err := c.admit(); err != nil {
+			return err
+		}
+	}
+	return c.takeShare()
+}
+
+// identify checks every credential that was shown. A bad one is never outweighed by a good one.
+func (c *Call) identify() error {
+	if c.caller = c.entry.only; c.caller != nil {
+		// A listener needs no credential, so any web page open on that host could otherwise post to it.
+		if origin := c.r.Header.Get("Origin"); origin != "" && !slices.Contains(c.p.Config.CORS.Origins, origin) {
+			return errNoCredential.because(errors.New("a web page called an agent's listener"))
+		}
+	}
+	var cert *x509.Certificate
+	if state := c.r.TLS; state != nil && len(state.PeerCertificates) > 0 {
+		cert = state.PeerCertificates[0]
+		if a := c.p.identities.byCertificate(cert); a != nil && len(state.VerifiedChains) > 0 {
+			c.shown.Certificate = true
+			if err := c.knownAs(a); err != nil {
+				return err
+			}
+		}
+	}
+	for _, place := range c.keyPlaces() {
+		if key := apiKey(c.r, place); key != "" {
+			if err := c.showKey(key); err != nil {
+				return err
+			}
+		}
+	}
+
+	headers := c.r.Header["Authorization"]
+	if len(headers) == 0 {
+		return nil
+	}
+	scheme, credential, _ := strings.Cut(headers[0], " ")
+	switch credential = strings.TrimSpace(credential); {
+	case len(headers) > 1:
+		return errTwoCallers
+	case c.p.identities.byKey(headers[0]) != nil: // some cards name Authorization as the key's header
+		return c.showKey(headers[0])
+	case strings.EqualFold(scheme, "basic"):
+		_, password, _ := c.r.BasicAuth()
+		c.shown.Basic = true
+		return c.showKey(password)
+	case !strings.EqualFold(scheme, "bearer"):
+		return errNoCredential
+	case c.p.identities.byKey(credential) != nil:
+		return c.showKey(credential)
+	}
+	return c.showToken(credential, cert)
+}
+
+// keyPlaces are those of the agent's card, or of every card while gRPC's tenant is still unread.
+func (c *Call) keyPlaces() []agents.KeyPlace {
+	var places []agents.KeyPlace
+	if c.card != nil {
+		places = slices.Clone(c.card.KeyPlaces())
+	} else if len(c.p.identities.keys) > 0 {
+		for _, a := range c.p.served {
+			if card := a.Card(); card != nil {
+				places = append(places, card.KeyPlaces()...)
+			}
+		}
+	}
+	return slices.DeleteFunc(places, func(p agents.KeyPlace) bool { return strings.EqualFold(p.Name, "Authorization") })
+}
+
+func (c *Call) showKey(key string) error {
+	a := c.p.identities.byKey(key)
+	if a == nil {
+		return errBadKey
+	}
+	c.shown.APIKey = true
+	return c.knownAs(a)
+}
+
+func (c *Call) knownAs(a *agents.Agent) error {
+	if c.caller != nil && c.caller != a {
+		return errTwoCallers.because(fmt.Errorf("the call has credentials of both %s and %s", c.caller.Name, a.Name))
+	}
+	c.caller = a
+	return nil
+}
+
+func (c *Call) showToken(raw string, cert *x509.Certificate) error {
+	// An exchanged token looks like a user's. Taken for one, it would start a fresh chain, free of its limits.
+	if hop, err := c.exchangedFor(raw); err != nil {
+		return err
+	} else if hop != nil {
+		return c.showHop(hop)
+	}
+	token, err := c.p.Verifier.Verify(c.ctx, raw, cert)
+	if errors.Is(err, tokens.ErrUnavailable) {
+		return refuse(unavailable, "the token's issuer cannot be reached; try again later").because(err)
+	} else if err != nil {
+		return errBadToken.because(err)
+	}
+	c.token = token
+	if token.Hop != nil {
+		c.rec.Subject = token.Subject.ID
+		return c.showHop(token.Hop)
+	}
+	c.from.Token = raw
+	issuer := token.Subject.Issuer
+	if a := byClaim(c.p.identities.subs, issuer, token.Subject.ID); a != nil {
+		return c.knownAs(a)
+	}
+	// A user's token names the client that fetched it, which may have handed it on. So it decides only if nothing else does.
+	if a := byClaim(c.p.identities.clients, issuer, token.ClientID); a != nil && (c.caller == nil || token.Machine) {
+		return c.knownAs(a)
+	}
+	return nil
+}
+
+// showHop takes a token that was made for an agent. It can only ever continue that agent's chain.
+func (c *Call) showHop(hop *tokens.Hop) error {
+	a := c.p.Agents.Get(hop.Agent)
+	if a == nil {
+		return errBadToken.because(errors.New("the token was made for an agent that is no longer configured"))
+	}
+	if err := c.knownAs(a); err != nil {
+		return err
+	}
+	if len(a.MayCall) == 0 {
+		return refuse(delegationDenied, a.Name+" may not call other agents: it has no may_call")
+	}
+	if c.ticket = c.p.openHandle(a.Name, hop.Handle); c.ticket == nil {
+		return errEnded
+	}
+	return nil
+}
+
+// findSubject settles whom the call acts for: the chain that it joins, the user whose token it shows, the calling agent itself, or nobody.
+func (c *Call) findSubject() (err error) {
+	if c.ticket == nil && c.caller != nil {
+		if c.ticket, err = c.ticketInBaggage(); err != nil {
+			return err
+		}
+	}
+	user := c.token != nil && c.token.Hop == nil && !c.callersOwnToken()
+	if c.ticket != nil {
+		if c.subject = c.ticket.Subject; user && c.p.subjectKey(c.token.Subject) != c.subject {
+			return errTwoCallers
+		}
+		c.rec.Chain = c.ticket.Chain
+		return nil
+	}
+
+	// With no token to take an expiry from, it moves in steps, so that minted tokens can be reused.
+	until := c.rec.Time.Truncate(10 * time.Minute).Add(time.Hour)
+	switch {
+	case user:
+		c.from.Claims, c.from.IssuedAt = c.token.Claims, c.token.IssuedAt
+		c.holds = tokens.NewGrant(c.token.Subject, c.token.Scopes, c.token.Expiry)
+	case c.caller == nil:
+		c.holds = tokens.NewGrant(tokens.Subject{Issuer: tokens.AnonymousIssuer, ID: "anonymous"}, tokens.Scopes{}, until)
+	case c.caller.StandingScopes != nil:
+		if c.token != nil && c.token.Expiry.Before(until) {
+			until = c.token.Expiry
+		}
+		c.from = origin{IssuedAt: c.rec.Time}
+		c.holds = tokens.NewGrant(standing(c.caller), tokens.NewScopes(c.caller.StandingScopes...), until)
+	default:
+		return errNoChain
+	}
+	c.from.Subject = c.holds.Subject()
+	c.subject = c.p.subjectKey(c.from.Subject)
+	if c.caller != nil {
+		c.from.Path = []string{c.caller.Name}
+	}
+	return nil
+}
+
+// callersOwnToken reports whether the token stands for the calling agent, and for no user.
+func (c *Call) callersOwnToken() bool {
+	if c.caller == nil {
+		return false
+	}
+	id := c.caller.Identity
+	return id.Subject == c.token.Subject.ID && byClaim(c.p.identities.subs, c.token.Subject.Issuer, id.Subject) == c.caller ||
+		c.token.Machine && byClaim(c.p.identities.clients, c.token.Subject.Issuer, c.token.ClientID) == c.caller
+}
+
+func standing(a *agents.Agent) tokens.Subject {
+	return tokens.Subject{Issuer: tokens.AgentIssuer, ID: a.Name}
+}
+
+// admit checks that a call which starts a chain has the kind of credential that this agent takes. Scopes wait for decide.
+func (c *Call) admit() error {
+	if c.ticket != nil {
+		return nil
+	}
+	if c.token != nil && !c.token.For(c.agent.Audience) {
+		return errBadToken.because(fmt.Errorf("the token's audience is not %s", c.agent.Audience))
+	}
+	if c.token != nil && c.caller != nil && !c.token.AllowsActor(c.caller.Name, c.caller.Identity.ClientID) {
+		return refuse(delegationDenied, "the token's may_act does not name the calling agent")
+	}
+	if r, ok := errors.AsType[refusal](c.meetsCard(c.holds.Scopes())); ok && r.fault.Status == http.StatusUnauthorized {
+		return r
+	}
+	return nil
+}
+
+// meetsCard enforces the card's security requirements, and the operator's.
+func (c *Call) meetsCard(scopes tokens.Scopes) error {
+	c.shown.Configured, c.shown.Scopes = c.caller != nil, scopes
+	if !c.anonymous() {
+		c.shown.Issuer = c.from.Subject.Issuer
+	}
+	err := c.card.Admit(c.shown)
+	if lack, ok := errors.AsType[*agents.ScopeError](err); ok {
+		r := refuse(insufficientScope, "this agent needs the scopes: "+lack.Needed.String())
+		r.scopes = lack.Needed
+		return r
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, agents.ErrIssuer) && c.ticket != nil:
+		return refuse(delegationDenied, "this agent does not take users of the chain's issuer").because(err)
+	case errors.Is(err, agents.ErrIssuer):
+		return errBadToken.because(err)
+	}
+	return errNoCredential.because(err)
+}

@@ -1,0 +1,144 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/inspect"
+	"github.com/hopguard/hopguard/internal/wire"
+)
+
+const (
+	maxID         = 512 // bytes in a task or context id
+	maxReferences = 100
+)
+
+// decode reads and parses the request, and refuses what no caller may ask for.
+func (c *Call) decode() error {
+	body, err := c.readBody(c.p.Config.Limits.Body)
+	if err != nil {
+		return err
+	}
+	if err := c.in.Decode(c.r, body, c.p.Config.Limits.JSONDepth); err != nil {
+		return unreadable(err)
+	}
+	c.message = c.in
+	if c.agent == nil {
+		if err := c.routeByTenant(); err != nil {
+			return err
+		}
+	}
+
+	q := c.in
+	switch {
+	case q.Op.Extension() && !slices.Contains(c.agent.Methods, string(q.Op)):
+		return invalid(wire.CodeUnknownMethod, "the method is not one of A2A's, and the operator has not listed it in `methods`")
+	case len(q.References) > maxReferences:
+		return invalid(wire.CodeInvalidParams, fmt.Sprintf("a message may refer to at most %d tasks", maxReferences))
+	case badID(q.TaskID) || badID(q.ContextID) || slices.ContainsFunc(q.References, badID):
+		return invalid(wire.CodeInvalidParams, fmt.Sprintf("a task or context id has at most %d bytes, and no control characters", maxID))
+	}
+	if q.Push != nil {
+		if err := c.p.checkWebhook(q.Push); err != nil {
+			return invalid(wire.CodeInvalidParams, err.Error())
+		}
+	}
+	if c.rec.Findings, err = inspect.Outgoing(q, c.agent.MediaTypes); err != nil {
+		return invalid(wire.CodeInvalidParams, err.Error())
+	}
+	if _, _, err := c.findEndpoint(q); err != nil {
+		return err
+	}
+	return c.takeStream()
+}
+
+func unreadable(err error) refusal {
+	fault, ok := errors.AsType[*wire.Fault](err)
+	if !ok {
+		return invalid(wire.CodeInvalidRequest, "the request could not be read").because(err)
+	}
+	r := refusal{fault: *fault}
+	if r.fault.Reason = badRequest; fault.Status == http.StatusRequestEntityTooLarge {
+		r.fault.Reason = tooLarge
+	}
+	return r
+}
+
+func badID(id string) bool { return len(id) > maxID || strings.ContainsFunc(id, unicode.IsControl) }
+
+// readBody reads the whole body within the caller's share of memory.
+// It does without http.MaxBytesReader, which can crash a server (CVE-2026-97054).
+func (c *Call) readBody(limit int64) ([]byte, error) {
+	size := c.r.ContentLength
+	if size == 0 {
+		return nil, nil
+	}
+	var body []byte
+	for size <= limit && int64(len(body)) <= limit {
+		room := size + 1 // one more, to see the end
+		if size < 0 {
+			room = min(max(int64(len(body)), 2048), limit+1-int64(len(body)))
+		}
+		if err := c.takeMemory(room); err != nil {
+			return nil, err
+		}
+		body = slices.Grow(body, int(room))
+		for end := len(body) + int(room); len(body) < end; {
+			n, err := c.r.Body.Read(body[len(body):end])
+			body = body[:len(body)+n]
+			switch {
+			case err == nil, errors.Is(err, io.EOF) && int64(len(body)) > limit:
+			case errors.Is(err, io.EOF):
+				return body, nil
+			case errors.Is(err, os.ErrDeadlineExceeded):
+				return nil, refuse(badRequest, "the body did not arrive within limits.read").withStatus(http.StatusRequestTimeout)
+			default:
+				return nil, unreadable(err)
+			}
+		}
+	}
+	return nil, refuse(tooLarge, fmt.Sprintf("the body is larger than %d bytes", limit))
+}
+
+// routeByTenant finds the agent of a gRPC call, whose served card gives its name as the tenant.
+func (c *Call) routeByTenant() error {
+	name, _, _ := strings.Cut(c.in.Tenant, "/")
+	a := c.p.Agents.Get(name)
+	if name == "" && len(c.p.served) == 1 {
+		a = c.p.served[0]
+	}
+	if a == nil || a.URL == "" {
+		return refuse(notFound, "set the request's tenant to the one in the agent's card").withStatus(http.StatusNotFound)
+	}
+	if c.agent, c.card = a, a.Card(); c.card == nil {
+		return errNoCard
+	}
+	return c.admit()
+}
+
+// findEndpoint picks the agent's interface for a request, and the tenant to send there.
+func (c *Call) findEndpoint(q *wire.Request) (endpoint *url.URL, tenant string, err error) {
+	tenant = q.Tenant
+	if name, rest, _ := strings.Cut(tenant, "/"); q.Binding == wire.GRPC && !c.p.Config.Single && name == c.agent.Name {
+		tenant = rest
+	}
+	endpoint, tenant, err = c.card.Endpoint(q.Binding, q.Dialect, tenant)
+	switch {
+	case err == nil:
+		return endpoint, tenant, nil
+	case errors.Is(err, agents.ErrTenant):
+		// Another tenant may be another agent behind the same endpoint, with other rules.
+		return nil, "", invalid(wire.CodeInvalidParams, "the tenant is not one that the agent's card lists")
+	case errors.Is(err, agents.ErrVersion):
+		return nil, "", invalid(wire.CodeVersion, "the agent does not speak this version of A2A on this binding; see its card")
+	}
+	return nil, "", invalid(wire.CodeUnsupported, "the agent does not speak this binding; see its card")
+}

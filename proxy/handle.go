@@ -1,0 +1,129 @@
+package proxy
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/hopguard/hopguard/internal/store"
+)
+
+const (
+	baggageKey = "hopguard"
+	maxBaggage = 8192 // bytes and members, as in W3C Baggage
+	maxMembers = 64
+)
+
+// A ticket is what a handle holds: the name of an authority, and of all else that
+// must be read to judge a call under it, so that one trip to the store is enough.
+type ticket struct {
+	ID      store.Key   `json:"id"`
+	Memory  store.Key   `json:"memory"` // the taint of the agent's context
+	Subject store.Key   `json:"subject"`
+	Chain   string      `json:"chain"`
+	Above   []store.Key `json:"above"` // the authorities that it came from
+}
+
+func (t *ticket) equal(u *ticket) bool {
+	return t.ID == u.ID && t.Chain == u.Chain && t.Memory == u.Memory && slices.Equal(t.Above, u.Above)
+}
+
+// newHandle seals a ticket for one agent. To the agent it is random; to another it is useless.
+func (p *Proxy) newHandle(agent string, t *ticket) string {
+	plain := slices.Concat(t.ID[:], t.Memory[:], t.Subject[:], []byte{byte(len(t.Chain))}, []byte(t.Chain))
+	for _, above := range t.Above {
+		plain = append(plain, above[:]...)
+	}
+	return base64.RawURLEncoding.EncodeToString(p.seal("handle "+agent, plain))
+}
+
+// openHandle returns nil unless the handle was made for that agent.
+func (p *Proxy) openHandle(agent, handle string) *ticket {
+	sealed, err := base64.RawURLEncoding.DecodeString(handle)
+	if err != nil {
+		return nil
+	}
+	plain, err := p.unseal("handle "+agent, sealed)
+	if err != nil {
+		return nil
+	}
+	next := func(n int) (part []byte) {
+		part, plain = plain[:n], plain[n:]
+		return part
+	}
+	const size = len(store.Key{})
+	t := &ticket{ID: store.Key(next(size)), Memory: store.Key(next(size)), Subject: store.Key(next(size))}
+	t.Chain = string(next(int(next(1)[0])))
+	for len(plain) > 0 {
+		t.Above = append(t.Above, store.Key(next(size)))
+	}
+	return t
+}
+
+func (p *Proxy) seal(purpose string, plain []byte) []byte {
+	nonce := make([]byte, p.sealer.NonceSize(), p.sealer.NonceSize()+len(plain)+p.sealer.Overhead())
+	_, _ = rand.Read(nonce)
+	return p.sealer.Seal(nonce, nonce, plain, []byte(purpose))
+}
+
+func (p *Proxy) unseal(purpose string, sealed []byte) ([]byte, error) {
+	n := p.sealer.NonceSize()
+	if len(sealed) < n {
+		return nil, errors.New("sealed value is too short")
+	}
+	return p.sealer.Open(nil, sealed[:n], sealed[n:], []byte(purpose))
+}
+
+// ticketInBaggage returns the ticket of the calling agent's handle, if it sent one.
+func (c *Call) ticketInBaggage() (found *ticket, err error) {
+	handles, _ := splitBaggage(c.r.Header["Baggage"])
+	for _, handle := range handles {
+		t := c.p.openHandle(c.caller.Name, handle)
+		if t == nil {
+			continue
+		}
+		if found != nil && found.ID != t.ID {
+			return nil, refuse(delegationDenied, "the baggage has the handles of two tasks; send the one that this call is for")
+		}
+		found = t
+	}
+	return found, nil
+}
+
+// baggage is the agent's own handle, and the caller's members but for any handle:
+// the agent would send a planted one onward, and act for another user.
+func (c *Call) baggage() string {
+	_, members := splitBaggage(c.r.Header["Baggage"])
+	if c.handle != "" {
+		members = slices.Insert(members, 0, baggageKey+"="+c.handle)
+	}
+	size := 0
+	for i, member := range members {
+		if size += len(member) + 1; size > maxBaggage || i == maxMembers {
+			members = members[:i]
+			break
+		}
+	}
+	return strings.Join(members, ",")
+}
+
+func splitBaggage(headers []string) (handles, others []string) {
+	for _, header := range headers {
+		for member := range strings.SplitSeq(header, ",") {
+			key, value, ok := strings.Cut(member, "=")
+			key, err := url.QueryUnescape(key) // as Python's OpenTelemetry reads it
+			if !ok || err != nil {
+				continue
+			}
+			if value, _, _ = strings.Cut(value, ";"); strings.EqualFold(strings.TrimSpace(key), baggageKey) {
+				handles = append(handles, strings.TrimSpace(value))
+			} else {
+				others = append(others, strings.TrimSpace(member))
+			}
+		}
+	}
+	return handles, others
+}

@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+// maxLife bounds an authority that its owner does not renew.
+const maxLife = time.Hour
+
+// An authority is what an agent may pass on while it works on one task.
+type authority struct {
+	Ticket ticket    `json:"ticket"`
+	Call   string    `json:"call"` // that gave it, or last renewed it
+	From   origin    `json:"from"`
+	Scopes []string  `json:"scopes"`
+	Expiry time.Time `json:"expiry"`
+}
+
+// link joins the call to its chain, and reads from the store all that the later steps need.
+func (c *Call) link() (err error) {
+	c.owner, c.out = c.ownerKey(), c.message.Clone()
+	if c.endpoint, c.out.Tenant, err = c.findEndpoint(c.out); err != nil {
+		return err
+	}
+	if err := c.resolveHolds(); err != nil {
+		return err
+	}
+	c.findValues()
+	for renewed := true; renewed; {
+		if c.found, err = c.lookup(c.query()); err != nil {
+			return err
+		}
+		if renewed, err = c.joinChain(); err != nil {
+			return err
+		}
+	}
+	c.rec.ScopesHeld = c.holds.Scopes().List()
+	if c.revoked() {
+		return errRevoked
+	}
+	return nil
+}
+
+func (c *Call) query() store.Query {
+	q := store.Query{Tasks: c.namedTasks(), Context: c.out.ContextID, Holders: c.findTaintHolders()}
+	for _, v := range c.values {
+		q.Holders = append(q.Holders, v.key)
+	}
+	if t := c.ticket; t != nil {
+		q.Holders = append(append(q.Holders, t.ID), t.Above...)
+		if c.out.Op.Sends() && c.messages == 0 {
+			q.Count = c.p.key("messages", t.Chain)
+		}
+	}
+	return q
+}
+
+// joinChain takes on the calling agent's authority. A handle from an earlier turn leads to the
+// newest grant, which may be part of another chain: then renewed is true, and the store must be asked again.
+func (c *Call) joinChain() (renewed bool, err error) {
+	if c.ticket == nil {
+		return false, nil
+	}
+	a, err := c.authority(c.ticket.ID)
+	if err != nil {
+		return false, err
+	}
+	if !a.Ticket.equal(c.ticket) {
+		c.ticket = &a.Ticket
+		return true, nil
+	}
+	c.from, c.rec.Chain, c.rec.Parent = a.From, a.Ticket.Chain, a.Call
+	c.messages = max(c.messages, c.found.Count)
+	if slices.ContainsFunc(a.Ticket.Above, c.ended) || c.ended(a.Ticket.ID) || !time.Now().Before(a.Expiry) {
+		return false, errEnded
+	}
+	c.holds = tokens.NewGrant(a.From.Subject, tokens.NewScopes(a.Scopes...), a.Expiry)
+	if c.token != nil && c.token.Hop != nil {
+		c.holds = c.holds.Narrow(c.token.Scopes, c.token.Expiry)
+	}
+	return false, nil
+}
+
+func (c *Call) authority(id store.Key) (*authority, error) {
+	for _, sealed := range c.marked(id, markAuthority) {
+		var a authority
+		plain, err := c.p.unseal(string(id[:]), sealed)
+		if err != nil {
+			return nil, err
+		}
+		return &a, json.Unmarshal(plain, &a)
+	}
+	return nil, errEnded.because(errors.New("the authority has expired"))
+}
+
+func (c *Call) ended(id store.Key) bool {
+	return len(c.markNames(id, markEnded)) > 0 || len(c.markNames(id, markAuthority)) == 0
+}
+
+func (c *Call) revoked() bool {
+	return c.p.Revocations.Revoked(c.rec.Chain, c.from.Subject, c.from.IssuedAt)
+}
+
+// giveAuthority makes the agent's authority for a new task, or renews that of the named one.
+// It is sealed because it holds the user's claims, and perhaps their token.
+func (c *Call) giveAuthority() error {
+	live := c.task.ID == "" && (c.out.Op.Sends() || c.out.Op.Extension()) || c.task.ID != "" && !wire.State(c.task.State).Terminal()
+	if !c.delegates() || !live || c.closedChain {
+		return nil
+	}
+	a := authority{
+		Ticket: ticket{ID: c.task.Handle, Memory: c.task.Memory, Subject: c.subject, Chain: c.rec.Chain},
+		Call:   c.rec.Call, From: c.from, Scopes: c.rec.ScopesGranted, Expiry: c.grant.Expiry(),
+	}
+	a.From.Path = slices.Concat(c.from.Path, []string{c.agent.Name})
+	if !c.p.keepsToken {
+		a.From.Token = ""
+	}
+	if c.ticket != nil {
+		a.Ticket.Above = slices.Concat(c.ticket.Above, []store.Key{c.ticket.ID})
+	}
+	if old, err := c.authority(c.task.Handle); err == nil && !c.out.Op.Sends() && old.Ticket.Chain == c.rec.Chain {
+		a.Call = old.Call // the agent's calls come from the message, not from a poll
+	}
+	plain, err := json.Marshal(a)
+	if err != nil {
+		return err
+	}
+	c.mark(c.task.Handle, markAuthority, c.p.seal(string(c.task.Handle[:]), plain), a.Expiry)
+	c.handle = c.p.newHandle(c.agent.Name, &a.Ticket)
+	return nil
+}
+
+// endAuthority is for good: the mark outlasts any grant, and a task that is over renews none.
+func (c *Call) endAuthority(handle store.Key) {
+	if c.delegates() {
+		c.mark(handle, markEnded, nil, time.Now().Add(2*maxLife))
+	}
+}

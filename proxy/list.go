@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/wire"
+)
+
+const (
+	defaultPage = 50 // as in A2A
+	maxPage     = 100
+	listFetches = 8 // at once, for one call
+)
+
+// listTasks pages and counts from hopguard's own table, and asks the agent for each task by its id.
+// The agent's own list would give away, by its totals and page tokens, what others have.
+func (c *Call) listTasks() (source, error) {
+	q := c.out.List
+	size := min(cmp.Or(q.PageSize, defaultPage), maxPage)
+	rows, next, total, err := c.p.Store.ListTasks(c.ctx, store.TaskFilter{
+		Owner: c.owner, Context: c.in.ContextID, State: string(q.State), After: q.After, Size: size, Page: q.PageToken,
+	})
+	if errors.Is(err, store.ErrBadPage) {
+		return nil, invalid(wire.CodeInvalidParams, "the pageToken is not one from an earlier page")
+	} else if err != nil {
+		return nil, err
+	}
+
+	tasks, memories := make([]*wire.Event, len(rows)), make([]store.Key, len(rows))
+	var budget atomic.Int64
+	budget.Store(c.p.Config.Limits.Body)
+	var fetches errgroup.Group
+	fetches.SetLimit(listFetches)
+	for i, row := range rows {
+		memories[i] = row.Memory
+		get := c.out.GetFor(row.ID)
+		fetches.Go(func() (err error) {
+			tasks[i], err = c.fetchTask(get, row, &budget)
+			return err
+		})
+	}
+	if err := fetches.Wait(); err != nil {
+		return nil, c.failed(err)
+	}
+	if _, err := c.lookup(store.Query{Holders: memories}); err != nil {
+		return nil, err
+	}
+
+	list, blank := c.out, c.task
+	for i, row := range rows {
+		c.out, c.task = list.GetFor(row.ID), row
+		if _, err := c.receive(tasks[i], 0); err != nil {
+			return nil, c.failed(err)
+		}
+	}
+	c.out, c.task, c.status, c.rec.State = list, blank, http.StatusOK, ""
+	return &oneEvent{wire.NewTaskList(list, tasks, next, total, size)}, nil
+}
+
+func (c *Call) fetchTask(get *wire.Request, row store.Task, budget *atomic.Int64) (*wire.Event, error) {
+	req, err := c.upstream(c.ctx, get)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := c.agent.Transport(get.Binding).RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	resp.Body = budgeted{resp.Body, budget}
+	reply, err := wire.ReadReply(get, resp, c.p.replyLimits())
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Close()
+	switch e, err := reply.Next(); {
+	case err != nil:
+		return nil, err
+	case e.NotFound(): // the agent has forgotten it; leaving it out would make the count wrong
+		return wire.NewTask(get.Dialect, row.ID, row.Context, wire.State(cmp.Or(row.State, "unknown")), ""), nil
+	case e.Kind != wire.KindTask || e.TaskID != row.ID:
+		return nil, errors.New("the agent did not answer GetTask with that task")
+	default:
+		return e, nil
+	}
+}
+
+// budgeted holds a whole page to the limit for one reply.
+type budgeted struct {
+	io.ReadCloser
+	left *atomic.Int64
+}
+
+func (b budgeted) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.left.Add(-int64(n)) < 0 {
+		return 0, refuse(tooLarge, "the page of tasks is too large; ask for a smaller pageSize")
+	}
+	return n, err
+}
+
+type oneEvent struct{ event *wire.Event }
+
+func (o *oneEvent) Streaming() bool            { return false }
+func (o *oneEvent) Next() (*wire.Event, error) { return o.event, nil }
+func (o *oneEvent) Close()                     {}

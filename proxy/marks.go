@@ -1,0 +1,90 @@
+package proxy
+
+import (
+	"crypto/rand"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/store"
+)
+
+// All that hopguard remembers between calls, besides tasks, is marks on keys.
+// Marks are added and renewed but never taken off, so replicas cannot undo each other.
+const (
+	// On a task's handle:
+	markAuthority = "authority" // the sealed grant that the agent may delegate
+	markEnded     = "ended"
+	markDropped   = "dropped:"  // + a scope that policy took
+	markApproved  = "approved:" // + a source that a person accepted
+	// On whoever may remember an agent's output:
+	markTaint = "taint:" // + a name for the sources, which are the value
+	// On the keyed hash of a value:
+	markSaid = "said:" // + the agent that said it; nothing for the user
+	// On the keyed hash of an exchanged token:
+	markIssued = "issued:" // + the agent that it is for; the value is its handle
+)
+
+// forGood is the expiry of marks that last as long as their task.
+var forGood = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// slack is added to an expiry, so that a busy caller renews a mark once a minute and not on each call.
+const slack = time.Minute
+
+// lookup asks the store, and adds the marks to what the call knows.
+func (c *Call) lookup(q store.Query) (store.Found, error) {
+	q.Agent, q.Owner = c.agentName(), c.owner
+	found, err := c.p.Store.Lookup(c.ctx, q)
+	if c.known == nil {
+		c.known = map[store.Key][]store.Mark{}
+	}
+	for _, holder := range q.Holders {
+		delete(c.known, holder)
+	}
+	for _, m := range found.Marks {
+		c.known[m.Holder] = append(c.known[m.Holder], m)
+	}
+	return found, err
+}
+
+// marked yields a holder's marks of one kind: the rest of the name, and the value.
+func (c *Call) marked(holder store.Key, kind string) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		for _, m := range c.known[holder] {
+			if rest, ok := strings.CutPrefix(m.Name, kind); ok && !yield(rest, m.Value) {
+				return
+			}
+		}
+	}
+}
+
+func (c *Call) markNames(holder store.Key, kind string) (names []string) {
+	for name := range c.marked(holder, kind) {
+		names = append(names, name)
+	}
+	return names
+}
+
+// mark adds to the next commit, unless the store is known to have that mark for long enough.
+func (c *Call) mark(holder store.Key, name string, value []byte, until time.Time) {
+	m := store.Mark{Holder: holder, Name: name, Value: value, Expires: until.Add(slack)}
+	for i, old := range c.known[holder] {
+		if old.Name == name {
+			if old.Expires.Before(until) || string(old.Value) != string(value) {
+				c.known[holder][i] = m
+				c.marks = append(c.marks, m)
+			}
+			return
+		}
+	}
+	if c.known == nil {
+		c.known = map[store.Key][]store.Mark{}
+	}
+	c.known[holder] = append(c.known[holder], m)
+	c.marks = append(c.marks, m)
+}
+
+func randomKey() (k store.Key) {
+	_, _ = rand.Read(k[:])
+	return k
+}

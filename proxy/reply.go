@@ -1,0 +1,217 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/inspect"
+	"github.com/hopguard/hopguard/internal/wire"
+)
+
+var untrusted = []string{"untrusted"}
+
+// reply passes the agent's events to the caller, each after it has been checked and its effects are on disk.
+func (c *Call) reply(from source) error {
+	for over := false; ; {
+		e, err := from.Next()
+		switch {
+		case errors.Is(err, io.EOF) && over:
+			return c.deliver(c.flush(), !c.answered)
+		case errors.Is(err, io.EOF):
+			// A quiet end would pass for success.
+			return c.broken(errors.New("the agent's stream ended before its task did"))
+		case err != nil:
+			return c.broken(err)
+		case e.Kind == wire.KindKeepAlive:
+			if err := c.send(e); err != nil {
+				return err
+			}
+			continue
+		case e.NotFound():
+			return errNoTask // in hopguard's words, or it could be told from "not yours"
+		}
+		over = !from.Streaming() || endsTurn(e)
+		events, err := c.receive(e, 0)
+		if err != nil {
+			return c.broken(err)
+		}
+		if !from.Streaming() {
+			return c.deliver(append(events, c.flush()...), true)
+		}
+		if err := c.deliver(events, over); err != nil {
+			return err
+		}
+	}
+}
+
+func endsTurn(e *wire.Event) bool {
+	return e.Final || e.State.Terminal() || e.State.Interrupted() || e.Kind == wire.KindMessage || e.Kind == wire.KindError
+}
+
+// receive is what every event goes through, from a reply, a stream or a push notification.
+// It returns what the caller may be given, at most delay from now, once the call has been committed.
+func (c *Call) receive(e *wire.Event, delay time.Duration) ([]*wire.Event, error) {
+	if !c.closedChain && c.revoked() {
+		return nil, errRevoked
+	}
+	switch {
+	case e.Kind == wire.KindCard:
+		var err error
+		e.Card, err = c.card.Extended(e.Card, c.out.Dialect, c.entry.base)
+		return []*wire.Event{e}, err
+	case c.out.Op == wire.List && e.Kind != wire.KindError: // each task in it has been here
+		return []*wire.Event{e}, nil
+	}
+	if err := c.ownEvent(e); err != nil {
+		return nil, err
+	}
+	if err := c.mapWebhooks(e); err != nil {
+		return nil, errCheck.because(err)
+	}
+	if err := c.passTaintUp(delay); err != nil {
+		return nil, errCheck.because(err)
+	}
+	if c.inspector == nil {
+		c.inspector = c.newInspector()
+	}
+	events, err := c.inspector.Event(e)
+	return c.rename(events), err
+}
+
+func (c *Call) newInspector() *inspect.Inspector {
+	o := inspect.Options{
+		Cleaner: c.p.cleaner, Source: c.agent.Name, Fence: c.fenced(),
+		Secrets: []string{c.secret, c.handle}, KeepMetadata: c.agent.KeepMetadata, MediaTypes: c.agent.MediaTypes,
+	}
+	if c.p.tracksValues() && (c.caller == nil || c.caller.Model) {
+		o.Values = c.noteAgentsValue
+	}
+	return inspect.New(o)
+}
+
+func (c *Call) fenced() bool {
+	if c.caller == nil {
+		return c.p.Config.Fence == "everyone"
+	}
+	return c.p.Config.Fence != "nobody" && c.caller.Model && !slices.Contains(c.caller.Unfenced, c.agent.Name)
+}
+
+// flush returns text that was held back, and closes the open fences.
+func (c *Call) flush() []*wire.Event {
+	if c.inspector == nil {
+		return nil
+	}
+	return c.rename(c.inspector.Flush())
+}
+
+func (c *Call) noteFindings() {
+	if c.inspector == nil {
+		return
+	}
+	for _, finding := range c.inspector.Findings() {
+		if !slices.Contains(c.rec.Findings, finding) {
+			c.rec.Findings = append(c.rec.Findings, finding)
+		}
+	}
+}
+
+// deliver commits, and then sends. Were it the other way round, a caller could act on output before its taint was stored.
+func (c *Call) deliver(events []*wire.Event, outcome bool) (err error) {
+	c.noteFindings()
+	if outcome {
+		err = errors.Join(c.recordOutcome(c.status), c.settle("completed"))
+	} else if err = c.commit(len(c.tasks) > 0); err == nil && c.task.ID != "" {
+		err = c.settle("")
+	}
+	if err != nil {
+		return err
+	}
+	if len(events) > 0 || outcome {
+		c.answered = outcome
+	}
+	for _, e := range events {
+		if c.permit != nil && c.in.TaskID == c.permit.ID && !c.in.Op.Sends() {
+			e = e.AsTask(c.permit.ID, c.permit.Context) // the caller asked after a task, so a plain message must be one
+		}
+		if !c.replyWriter().Started() {
+			c.w.Header()["Hopguard-Trust"] = untrusted
+		}
+		if err := c.send(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// broken ends a reply that cannot go on. The caller first gets what was held back, so that no fence stays open.
+func (c *Call) broken(cause error) error {
+	if err := c.deliver(c.flush(), false); err != nil {
+		return err
+	}
+	return c.failed(cause)
+}
+
+func (c *Call) send(e *wire.Event) error {
+	if c.in.Op.Streams() && !c.replyWriter().Started() && c.rec.Decision == "allow" {
+		c.w.Header()["Hopguard-Trust"] = untrusted
+	}
+	defer c.limitWrite()()
+	if err := c.replyWriter().Send(e); err != nil {
+		return c.unsent(err)
+	}
+	return nil
+}
+
+func (c *Call) unsent(err error) error {
+	if !c.writer.Started() { // it could not be put into the caller's binding
+		return errAgent.because(err)
+	}
+	return errLeft.because(err)
+}
+
+func (c *Call) replyWriter() *wire.Writer {
+	if c.writer == nil {
+		c.writer = wire.NewWriter(c.w, c.in)
+	}
+	return c.writer
+}
+
+// limitWrite drops a reader that stalls. The deadline is for one event, so a long stream is never cut.
+func (c *Call) limitWrite() (done func()) {
+	control := http.NewResponseController(c.w)
+	_ = control.SetWriteDeadline(time.Now().Add(c.p.Config.Limits.Write))
+	return func() { _ = control.SetWriteDeadline(time.Time{}) }
+}
+
+// watchStream ends c.ctx when the caller's token expires or its authority is revoked, even if the agent is silent.
+func (c *Call) watchStream() {
+	if c.stopWatching != nil {
+		return
+	}
+	ctx, stop := context.WithCancelCause(c.ctx)
+	c.ctx, c.stopWatching = ctx, stop
+	var expired <-chan time.Time
+	if c.token != nil || c.ticket != nil {
+		expired = time.After(time.Until(c.holds.Expiry()))
+	}
+	revocations, chain, from := c.p.Revocations, c.rec.Chain, c.from
+	go func() {
+		for {
+			changed := revocations.Changed()
+			if revocations.Revoked(chain, from.Subject, from.IssuedAt) {
+				stop(errRevoked)
+			}
+			select {
+			case <-changed:
+			case <-expired:
+				stop(refuse(invalidToken, "the token has expired; subscribe to the task again with a new one"))
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+}

@@ -1,0 +1,146 @@
+package proxy
+
+import (
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/store"
+)
+
+// Taint is the set of agents whose output a model may remember. It is kept on
+//
+//   - a memory: one context of one agent, for good;
+//   - a starter: an agent (or none) and a subject for whom it starts chains, for an hour.
+const starterLife = time.Hour
+
+// anyCaller is a starter that stands for all agents which could come back as a plain user, by leaving their identity off.
+const anyCaller = "*"
+
+// holders says where the caller's taint is.
+type holders struct {
+	read     []store.Key // what it knows as it calls
+	starters []store.Key // what its reply is added to, besides its memory
+}
+
+func (p *Proxy) starter(agent string, subject store.Key) store.Key {
+	return p.key("starter", agent, string(subject[:]))
+}
+
+// starters lists all under which an agent could start a chain, taking along what it has read for this subject.
+func (c *Call) starters(a *agents.Agent, holdsUsersToken bool) (keys []store.Key) {
+	if a.Identity != (config.Identity{}) {
+		keys = append(keys, c.p.starter(a.Name, c.subject))
+	}
+	if a.StandingScopes != nil {
+		keys = append(keys, c.p.starter(a.Name, c.p.subjectKey(standing(a))))
+	}
+	if holdsUsersToken || a.Credential.Mode == config.Forward {
+		keys = append(keys, c.p.starter(anyCaller, c.subject))
+	}
+	return keys
+}
+
+// findTaintHolders sets c.holders, and returns the keys to read.
+func (c *Call) findTaintHolders() []store.Key {
+	h := &c.holders
+	switch {
+	case c.caller == nil:
+		h.read = []store.Key{c.p.starter("", c.subject), c.p.starter(anyCaller, c.subject)}
+		h.starters = h.read[:1]
+		return slices.Clone(h.read)
+	case c.ticket != nil:
+		h.read, h.starters = []store.Key{c.ticket.Memory}, c.starters(c.caller, false)
+	default:
+		// A client_id is part of the token. Any other identity can be shown for one call and left off the next.
+		optional := c.from.Token != "" && byClaim(c.p.identities.clients, c.from.Subject.Issuer, c.token.ClientID) != c.caller
+		h.read, h.starters = []store.Key{c.p.starter(c.caller.Name, c.subject)}, c.starters(c.caller, optional)
+		if optional && c.caller.Model {
+			h.read = append(h.read, c.p.starter("", c.subject))
+		}
+	}
+	return slices.Concat(h.read, h.starters)
+}
+
+// sources returns the agents that the holders are tainted by, sorted.
+func (c *Call) sources(holders ...store.Key) (names []string) {
+	for _, holder := range holders {
+		for _, value := range c.marked(holder, markTaint) {
+			names = slices.AppendSeq(names, strings.SplitSeq(string(value), " "))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// findTaint works out whose output this call may be acting on.
+func (c *Call) findTaint() {
+	holders := slices.Clip(c.holders.read)
+	for _, task := range c.named {
+		holders = append(holders, task.Memory)
+	}
+	approved := c.markNames(c.task.Handle, markApproved)
+	c.rec.Taint = slices.DeleteFunc(c.sources(holders...), func(source string) bool {
+		return source == c.agent.Name || slices.Contains(approved, source)
+	})
+	c.findDerived()
+}
+
+// passTaintDown marks the agent with what the message may carry. Sources that a person has approved stop here.
+func (c *Call) passTaintDown() {
+	sources := c.rec.Taint
+	if c.permit != nil {
+		sources = slices.DeleteFunc(slices.Clone(sources), func(s string) bool { return slices.Contains(c.permit.Sources, s) })
+		for _, source := range c.permit.Sources {
+			c.mark(c.task.Handle, markApproved+source, nil, forGood)
+		}
+	}
+	if len(sources) > 0 {
+		c.taintMemory(c.task.Memory, sources)
+		c.taintStarters(c.starters(c.agent, false), sources, 0)
+	}
+}
+
+// passTaintUp marks the caller with the agent, and with all that has reached the agent.
+// delay is how much later than now the caller may be given the output.
+func (c *Call) passTaintUp(delay time.Duration) error {
+	if c.caller != nil && !c.caller.Model {
+		return nil
+	}
+	if c.delegates() { // it may have read more since this call began, through any replica
+		if _, err := c.lookup(store.Query{Holders: []store.Key{c.task.Memory}}); err != nil {
+			return err
+		}
+	}
+	sources := append(c.sources(c.task.Memory), c.agent.Name)
+	sources = slices.DeleteFunc(sources, func(s string) bool { return s == c.callerName() })
+	for _, source := range sources {
+		if !slices.Contains(c.rec.Gained, source) && !slices.Contains(c.rec.Taint, source) {
+			c.rec.Gained = append(c.rec.Gained, source)
+		}
+	}
+	if c.ticket != nil {
+		c.taintMemory(c.ticket.Memory, sources)
+	}
+	c.taintStarters(c.holders.starters, sources, delay)
+	return nil
+}
+
+// taintMemory writes one mark however many the sources are, since they never expire apart.
+func (c *Call) taintMemory(memory store.Key, sources []string) {
+	value := strings.Join(sources, " ")
+	name := c.p.key("sources", value)
+	c.mark(memory, markTaint+hex.EncodeToString(name[:8]), []byte(value), forGood)
+}
+
+func (c *Call) taintStarters(starters []store.Key, sources []string, delay time.Duration) {
+	until := time.Now().Add(starterLife + delay)
+	for _, starter := range starters {
+		for _, source := range sources {
+			c.mark(starter, markTaint+source, []byte(source), until)
+		}
+	}
+}
