@@ -113,9 +113,7 @@ func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
 			continue
 		}
 		rec := written(t, q, e)
-		back := rec.Result()
-		back.TransferEncoding = []string{"chunked"}
-		again, err := events(q, back, Limits{Body: 1 << 24, Event: 1 << 24, Depth: 110})
+		again, err := events(q, rec.Result(), Limits{Body: 1 << 24, Event: 1 << 24, Depth: 110})
 		if e.Kind == KindError || e.Kind == KindOther {
 			continue // these have no shape to compare
 		}

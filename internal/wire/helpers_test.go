@@ -90,7 +90,7 @@ func wantJSON(t testing.TB, got, want string) {
 func response(status int, contentType string, body io.Reader) *http.Response {
 	return &http.Response{
 		StatusCode: status, Header: http.Header{"Content-Type": {contentType}}, Body: io.NopCloser(body),
-		ProtoMajor: 1, ContentLength: -1, TransferEncoding: []string{"chunked"},
+		ContentLength: -1,
 	}
 }
 

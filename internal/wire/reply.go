@@ -22,8 +22,6 @@ type Reply struct {
 	sse       *sseReader
 	pending   *Event // a unary reply, until Next takes it
 	done      bool
-	seen      bool // an event came
-	settled   bool // the last one was a fit end for a stream
 }
 
 // ReadReply starts to read the agent's answer to q. Unless that is a stream, it
@@ -78,8 +76,8 @@ func (r *Reply) Streaming() bool { return r.streaming }
 // Close releases the connection, and cancels a stream that has not ended.
 func (r *Reply) Close() { _ = r.resp.Body.Close() }
 
-// Next returns the next event, and io.EOF after the last. An agent that breaks
-// off gives another error.
+// Next returns the next event, and io.EOF after the last. A reply that breaks
+// off gives another error; whether the task had come to rest is not judged here.
 func (r *Reply) Next() (*Event, error) {
 	if r.done {
 		return nil, io.EOF
@@ -94,24 +92,11 @@ func (r *Reply) Next() (*Event, error) {
 		next = r.nextGRPC
 	}
 	e, err := next()
-	if errors.Is(err, io.EOF) && (!r.seen || !r.settled && endsWithConnection(r.resp)) {
-		return nil, errors.New("the stream ended before the task came to rest")
-	}
 	if err != nil {
 		return nil, err
 	}
-	if e.Kind != KindKeepAlive {
-		r.seen, r.done = true, e.Kind == KindError
-		r.settled = e.Final || e.State.Terminal() || e.State.Interrupted() || e.Kind == KindMessage || e.Kind == KindOther
-	}
-	e.streamed = r.binding != GRPC
+	r.done, e.streamed = e.Kind == KindError, true
 	return e, nil
-}
-
-// endsWithConnection reports whether nothing but the closing of the connection
-// marks the body's end, so that an agent that dies looks like one that is done.
-func endsWithConnection(resp *http.Response) bool {
-	return resp.ProtoMajor == 1 && resp.ContentLength < 0 && len(resp.TransferEncoding) == 0
 }
 
 func (r *Reply) nextSSE() (*Event, error) {

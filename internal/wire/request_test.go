@@ -136,7 +136,7 @@ func TestAmbiguousRequestsAreRefused(t *testing.T) {
 		{"POST /", rpc("GetTask", `{}`), CodeInvalidParams, "must name a task", nil},
 		{"POST /", rpc("GetTask", `{"id":5}`), CodeInvalidParams, "id must be a string", nil},
 		{"POST /", rpc("GetTask", `{"id":"T\nSECRET"}`), CodeInvalidParams, "control character", nil},
-		{"POST /", rpc("GetTask", `{"id":"`+strings.Repeat("x", maxID+1)+`"}`), CodeInvalidParams, "at most 1024 bytes", nil},
+		{"POST /", rpc("GetTask", `{"id":"`+strings.Repeat("x", maxID+1)+`"}`), CodeInvalidParams, "at most 512 bytes", nil},
 		{"POST /", rpc("GetTask", `{"id":"T","taskId":"SECRET"}`), CodeInvalidParams, "task is named twice", nil},
 		{"POST /", rpc("GetTask", `{"name":"SECRET"}`), CodeInvalidParams, "tasks/TASK", nil},
 		{"POST /", rpc("SendMessage", `{}`), CodeInvalidParams, "needs a message", nil},

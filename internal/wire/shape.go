@@ -155,7 +155,7 @@ func (f *field) check(n *node) error {
 }
 
 // maxID bounds the ids that end up in the store and the audit log.
-const maxID = 1024
+const maxID = 512
 
 var kindNames = map[jsontext.Kind]string{'"': "a string", '{': "an object", 't': "true or false"}
 

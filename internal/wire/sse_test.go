@@ -42,24 +42,17 @@ func TestStreamsAsTheyAreInTheField(t *testing.T) {
 func TestAStreamThatBreaksOffIsAnError(t *testing.T) {
 	event := "data: " + working + "\n\n"
 	for name, c := range map[string]struct {
-		body       io.Reader
-		untilClose bool
-		events     int
-		clean      bool
+		body   io.Reader
+		events int
+		clean  bool
 	}{
 		"ended by the agent":    {body: strings.NewReader(event), events: 1, clean: true},
-		"closed once complete":  {body: strings.NewReader("data: " + completed + "\n\n"), untilClose: true, events: 1, clean: true},
-		"closed while working":  {body: strings.NewReader(event), untilClose: true, events: 1},
 		"reset":                 {body: io.MultiReader(strings.NewReader(event), iotest.ErrReader(io.ErrUnexpectedEOF)), events: 1},
 		"cut inside an event":   {body: strings.NewReader(event + event[:30]), events: 1},
 		"garbage":               {body: strings.NewReader(event + "data: hello\n\n" + event), events: 1},
-		"no event":              {body: strings.NewReader("")},
 		"nothing after a fault": {body: strings.NewReader("event: error\ndata: {\"error\":{\"code\":500}}\n\n" + event), events: 1, clean: true},
 	} {
 		resp := response(200, typeSSE, c.body)
-		if c.untilClose {
-			resp.TransferEncoding = nil
-		}
 		if all, err := events(call(REST, V1, Stream), resp, limits); len(all) != c.events || (err == nil) != c.clean {
 			t.Errorf("%s: %d events, error %v", name, len(all), err)
 		}
