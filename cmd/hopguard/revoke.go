@@ -1,0 +1,104 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/revoke"
+	"github.com/hopguard/hopguard/internal/termtext"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+func init() { commands = append(commands, revokeCommand) }
+
+func revokeCommand(a *app) *cobra.Command {
+	var chain, subject, issuer string
+	cmd := &cobra.Command{
+		Use:   "revoke --chain ID | --subject SUBJECT",
+		Short: "End a chain, or all that a subject's present tokens allow",
+		Long: `End a chain, or all that a subject's present tokens allow, and close their open
+streams. A token that the subject gets afterwards works: to lock someone out,
+disable them at their issuer too.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if (chain == "") == (subject == "") {
+				return usageError("give either --chain or --subject")
+			}
+			if chain != "" {
+				return a.revokeChain(cmd.Context(), chain)
+			}
+			return a.revokeSubject(cmd.Context(), tokens.Subject{Issuer: issuer, ID: subject})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&chain, "chain", "", "the chain's `id`, from 'hopguard audit list'")
+	flags.StringVar(&subject, "subject", "", "the subject's `id`, or ISSUER#ID")
+	flags.StringVar(&issuer, "issuer", "", "the `URL` of the subject's issuer (default every issuer)")
+	cmd.MarkFlagsMutuallyExclusive("chain", "issuer")
+	return cmd
+}
+
+func (a *app) revokeChain(ctx context.Context, id string) error {
+	_, st, _, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	// A mistyped id must not look like a chain that has been stopped.
+	for call, err := range st.Calls(ctx, audit.Filter{Chain: id, Last: 1}) {
+		if err == nil {
+			err = revoke.Chain(ctx, st, call.Chain, a.operator())
+		}
+		if err != nil {
+			return err
+		}
+		return a.revoked(map[string]string{"chain": id}, "chain "+id)
+	}
+	return fmt.Errorf("no chain has the id %q\nhint: 'hopguard audit show ID' gives the chain of a call or a task", id)
+}
+
+func (a *app) revokeSubject(ctx context.Context, s tokens.Subject) error {
+	if err := tokens.CheckSubject(s.ID); err != nil {
+		return usageError("--subject: %w", err)
+	}
+	cfg, st, _, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	issuers := []string{cfg.PublicURL, tokens.AgentIssuer}
+	for _, listed := range cfg.Issuers {
+		issuers = append(issuers, listed.URL)
+	}
+	known := func(name string) string {
+		for _, issuer := range issuers {
+			if tokens.SameIssuer(issuer, name) {
+				return issuer
+			}
+		}
+		return ""
+	}
+	if s.Issuer != "" {
+		if s.Issuer = known(s.Issuer); s.Issuer == "" {
+			return fmt.Errorf("--issuer is not a trusted issuer\nhint: use one of %s", strings.Join(issuers, ", "))
+		}
+	} else if issuer, id, _ := strings.Cut(s.ID, "#"); id != "" && known(issuer) != "" {
+		s = tokens.Subject{Issuer: known(issuer), ID: id} // as an agent's log names the user
+	}
+	if err := revoke.Subject(ctx, st, s, a.operator()); err != nil {
+		return err
+	}
+	return a.revoked(map[string]string{"subject": s.ID, "issuer": s.Issuer},
+		fmt.Sprintf("the tokens that %s has from %s so far", s.ID, cmp.Or(s.Issuer, "any issuer")))
+}
+
+func (a *app) revoked(fields map[string]string, text string) error {
+	if a.json {
+		return a.emit(fields)
+	}
+	_, err := fmt.Fprintln(a.stdout, "revoked", termtext.Safe(text))
+	return err
+}

@@ -1,0 +1,180 @@
+// Package revoke ends chains, and subjects' present tokens, on every replica.
+package revoke
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+// Revocations are few, since a person makes each, so they are one document and
+// a replica need only watch its version. They never lapse: hopguard cannot know
+// how long an issuer's tokens live.
+const (
+	docKind = "revocations"
+	docKey  = "all"
+
+	watchEvery = 250 * time.Millisecond
+)
+
+// anyIssuer stands for every issuer, those added later too.
+const anyIssuer = ""
+
+// revocations holds the Unix time of each.
+type revocations struct {
+	Chains   map[string]int64            `json:"chains"`
+	Subjects map[string]map[string]int64 `json:"subjects"` // by id, then issuer
+}
+
+// Chain ends a chain for good, and records who said so.
+func Chain(ctx context.Context, st *store.Store, chain, by string) error {
+	return change(ctx, st, &audit.Record{Chain: chain, DecidedBy: by, Detail: "the chain was revoked"}, func(r *revocations, at int64) {
+		r.Chains[chain] = at
+	})
+}
+
+// Subject ends all that the tokens issued to s so far allow, and records who
+// said so. With no Issuer, it does so for that id at every issuer. A token that
+// is issued after Subject returns is good.
+func Subject(ctx context.Context, st *store.Store, s tokens.Subject, by string) error {
+	record := &audit.Record{Subject: s.ID, Issuer: s.Issuer, DecidedBy: by, Detail: "the subject's tokens were revoked"}
+	err := change(ctx, st, record, func(r *revocations, at int64) {
+		if r.Subjects[s.ID] == nil {
+			r.Subjects[s.ID] = map[string]int64{}
+		}
+		issuer := issuerKey(s.Issuer)
+		r.Subjects[s.ID][issuer] = max(at, r.Subjects[s.ID][issuer])
+	})
+	if err == nil {
+		// iat counts whole seconds, so all of this second's tokens are revoked.
+		time.Sleep(time.Until(time.Unix(record.Time.Unix()+1, 0)))
+	}
+	return err
+}
+
+func change(ctx context.Context, st *store.Store, record *audit.Record, edit func(r *revocations, at int64)) error {
+	for {
+		r, version, err := read(ctx, st)
+		if err != nil {
+			return err
+		}
+		record.Time = time.Now()
+		record.Call, record.Operation, record.Decision = audit.NewID(record.Time), "Revoke", audit.Allow
+		edit(r, record.Time.Unix())
+		value, err := json.Marshal(r)
+		if err != nil {
+			return err
+		}
+		err = st.Put(ctx, store.Doc{Kind: docKind, Key: docKey, Value: value, Version: version}, record)
+		if !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+	}
+}
+
+func read(ctx context.Context, st *store.Store) (*revocations, int64, error) {
+	r := &revocations{Chains: map[string]int64{}, Subjects: map[string]map[string]int64{}}
+	doc, err := st.Get(ctx, docKind, docKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return r, 0, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(doc.Value, r)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("read the revocations: %w", err)
+	}
+	return r, doc.Version, nil
+}
+
+// A List is the revocations in memory, kept up to date.
+type List struct {
+	current atomic.Pointer[snapshot]
+}
+
+type snapshot struct {
+	*revocations
+	version  int64
+	replaced chan struct{}
+}
+
+// Watch reads the revocations, and follows them until ctx ends.
+func Watch(ctx context.Context, st *store.Store, log *slog.Logger) (*List, error) {
+	r, version, err := read(ctx, st)
+	if err != nil {
+		return nil, err
+	}
+	l := new(List)
+	l.current.Store(&snapshot{r, version, make(chan struct{})})
+	go l.follow(ctx, st, log)
+	return l, nil
+}
+
+func (l *List) follow(ctx context.Context, st *store.Store, log *slog.Logger) {
+	tick := time.NewTicker(watchEvery)
+	defer tick.Stop()
+	var last error
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		// While the store is down the list is stale, but no call can be recorded,
+		// so none is forwarded.
+		err := l.refresh(ctx, st)
+		if err != nil && last == nil && ctx.Err() == nil {
+			log.Warn("cannot follow revocations", "error", err)
+		}
+		last = err
+	}
+}
+
+func (l *List) refresh(ctx context.Context, st *store.Store) error {
+	// A connection that hangs must not hide every later revocation.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	old := l.current.Load()
+	docs, err := st.Docs(ctx, store.DocFilter{Kind: docKind, KeysOnly: true})
+	if err != nil || len(docs) == 0 || docs[0].Version == old.version {
+		return err
+	}
+	r, version, err := read(ctx, st)
+	if err != nil {
+		return err
+	}
+	l.current.Store(&snapshot{r, version, make(chan struct{})})
+	close(old.replaced)
+	return nil
+}
+
+// Revoked reports whether a chain has been revoked, or its subject has since
+// issuedAt. A token that does not say when it was issued counts as old.
+func (l *List) Revoked(chain string, s tokens.Subject, issuedAt time.Time) bool {
+	r := l.current.Load()
+	if _, ok := r.Chains[chain]; ok {
+		return true
+	}
+	byIssuer := r.Subjects[s.ID]
+	at := max(byIssuer[anyIssuer], byIssuer[issuerKey(s.Issuer)])
+	// Anonymous callers have no token to renew, so revoking a user who shares
+	// their name would shut them all out for good.
+	return at != 0 && issuedAt.Unix() <= at && s.Issuer != tokens.AnonymousIssuer
+}
+
+// issuerKey keeps a revocation in force if the issuer's trailing slash is edited.
+func issuerKey(issuer string) string { return strings.TrimSuffix(issuer, "/") }
+
+// Changed returns a channel that is closed at the next change. Take it before
+// calling Revoked, or a change between the two is missed.
+func (l *List) Changed() <-chan struct{} { return l.current.Load().replaced }
