@@ -1,0 +1,126 @@
+package main
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/server"
+	"github.com/hopguard/hopguard/internal/termtext"
+)
+
+// welcome says where the proxy is and, for one agent, how to call it.
+func (a *app) welcome(r server.Running) error {
+	cfg := r.Config
+	report := struct {
+		PublicURL string `json:"public_url"`
+		Admin     string `json:"admin"`
+		Request   string `json:"request,omitempty"`
+	}{PublicURL: cfg.PublicURL, Admin: r.Admin}
+	text := fmt.Sprintf("hopguard serves each agent at %s/agents/NAME\n", cfg.PublicURL)
+	if cfg.Single {
+		agent := r.Agents.Get(config.SingleAgent)
+		text = fmt.Sprintf("Public URL: %s\n\n", cfg.PublicURL)
+		var err error
+		if report.Request, err = firstRequest(cfg, agent); err != nil {
+			text += fmt.Sprintf("There is no request to try: %s\n", termtext.Lines(err.Error()))
+		} else if len(cfg.Issuers) > 0 {
+			text += fmt.Sprintf("Set TOKEN to an access token from %s for the audience %s, and try:\n\n%s\n\n", cfg.Issuers[0].URL, agent.Audience, report.Request)
+		} else {
+			text += fmt.Sprintf("Try it from another terminal:\n\n%s\n\n", report.Request)
+		}
+	}
+	if a.json {
+		return a.emit(report)
+	}
+	_, err := fmt.Fprint(a.stdout, text)
+	return err
+}
+
+// greetings are the first requests, best first, for the interfaces that curl speaks.
+var greetings = []struct{ binding, version, path, body string }{
+	{cardverify.JSONRPC, "1.0", "", `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"message":{"messageId":%q,"role":"ROLE_USER","parts":[{"text":"hello"}]}}}`},
+	{cardverify.JSONRPC, "0.3", "", `{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"message":{"kind":"message","messageId":%q,"role":"user","parts":[{"kind":"text","text":"hello"}]}}}`},
+	{cardverify.REST, "1.0", "/message:send", `{"message":{"messageId":%q,"role":"ROLE_USER","parts":[{"text":"hello"}]}}`},
+	{cardverify.REST, "0.3", "/v1/message:send", `{"message":{"messageId":%q,"role":"ROLE_USER","content":[{"text":"hello"}]}}`},
+}
+
+// firstRequest returns a shell command that calls the agent. It asks for its
+// token when it is run, so that no token lands in a log.
+func firstRequest(cfg *config.Config, agent *agents.Agent) (string, error) {
+	card := agent.Card()
+	if card == nil {
+		return "", fmt.Errorf("the agent's card is not verified: %s\nhopguard keeps trying, and answers 503 meanwhile", agent.Status().Cause)
+	}
+	token, err := tokenSource(cfg, card)
+	if err != nil {
+		return "", err
+	}
+	type endpoint struct {
+		Binding string `json:"protocolBinding"`
+		Version string `json:"protocolVersion"`
+	}
+	var served struct {
+		Interfaces []endpoint `json:"supportedInterfaces"`
+	}
+	body, _ := card.Served(cfg.PublicURL)
+	if err := json.Unmarshal(body, &served); err != nil {
+		return "", err
+	}
+	for _, g := range greetings {
+		if slices.Contains(served.Interfaces, endpoint{g.binding, g.version}) {
+			return strings.Join([]string{
+				"  curl -sS " + shellQuote(agent.PublicURL+g.path),
+				`-H "Authorization: Bearer ` + token + `"`,
+				"-H 'Content-Type: application/json' -H 'A2A-Version: " + g.version + "'",
+				"-d " + shellQuote(fmt.Sprintf(g.body, rand.Text())),
+			}, " \\\n    "), nil
+		}
+	}
+	return "", errors.New("the agent speaks only gRPC; give a gRPC client the public URL, and a token from 'hopguard token'")
+}
+
+// tokenSource returns shell text that expands to a token that the agent accepts.
+func tokenSource(cfg *config.Config, card *agents.Card) (string, error) {
+	issuer := cfg.PublicURL
+	if len(cfg.Issuers) > 0 {
+		issuer = cfg.Issuers[0].URL
+	}
+	err := card.Admit(agents.Presented{Issuer: issuer})
+	lacking, ok := errors.AsType[*agents.ScopeError](err)
+	if err != nil && !ok {
+		return "", fmt.Errorf("%w\nrun 'hopguard init URL' to configure its callers in a file", err)
+	}
+	if len(cfg.Issuers) > 0 {
+		return "$TOKEN", nil
+	}
+	// Under `go run`, hopguard is not on the PATH.
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	command := shellQuote(self) + " token --data " + shellQuote(cfg.Data) + " --sub alice"
+	if ok {
+		// The card wrote these, and the operator is about to paste them into a shell.
+		command += " --scope " + shellQuote(termtext.Safe(lacking.Needed.String()))
+	}
+	return "$(" + command + ")", nil
+}
+
+var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellQuote(s string) string {
+	if shellWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
