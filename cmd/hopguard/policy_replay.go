@@ -1,0 +1,226 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/termtext"
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/policy"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+func replayCommand(a *app) *cobra.Command {
+	var since time.Duration
+	cmd := &cobra.Command{
+		Use:   "replay DIR",
+		Short: "Run recorded calls against a draft, and list those that would change",
+		Long: `Run recorded calls against a draft policy, and list those whose decision or
+scopes would change. The log holds no message text, and only the claims that
+the policy of the time read: rules that need more are named, and not judged.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.replay(cmd.Context(), args[0], time.Now().Add(-since))
+		},
+	}
+	cmd.Flags().DurationVar(&since, "since", 24*time.Hour, "how far back to go")
+	return cmd
+}
+
+// A replayer runs records against a draft, and counts what came of it.
+type replayer struct {
+	cfg   *config.Config
+	draft *policy.Engine
+
+	replayed, changed, unknown int
+	unjudged                   map[blindSpot]int // calls
+}
+
+// A blindSpot is a rule, and the input that it needs and the log lacks.
+type blindSpot struct {
+	rule  *policy.Rule
+	needs string
+}
+
+// A replayChange is a call that the draft would treat differently.
+type replayChange struct {
+	Call      string         `json:"call"`
+	Time      time.Time      `json:"time"`
+	Subject   string         `json:"subject"`
+	Caller    string         `json:"caller"`
+	Agent     string         `json:"agent"`
+	Operation string         `json:"operation"`
+	Was       string         `json:"was"`
+	Decision  string         `json:"decision"`
+	Lost      []string       `json:"scopes_lost,omitempty"`
+	Gained    []string       `json:"scopes_gained,omitempty"`
+	Error     string         `json:"error,omitempty"`
+	Rules     []policy.Fired `json:"rules"`
+}
+
+func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
+	cfg, st, _, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	options := cfg.PolicyOptions()
+	options.Path = dir
+	p := &replayer{cfg: cfg, unjudged: map[blindSpot]int{}}
+	if p.draft, err = policy.Load(options); err != nil {
+		return err
+	}
+	for r, err := range st.Calls(ctx, audit.Filter{Since: since}) {
+		if err != nil {
+			return err
+		}
+		if change := p.judge(ctx, r); change != nil {
+			if err := a.printChange(change); err != nil {
+				return err
+			}
+		}
+	}
+	if a.json {
+		p.summarize(a.stderr) // standard output stays a list of calls
+	} else {
+		p.summarize(a.stdout)
+	}
+	return nil
+}
+
+var strictness = map[string]int{audit.Allow: 0, audit.Hold: 1, audit.Deny: 2}
+
+// judge returns nil unless the call would certainly have gone differently.
+func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
+	in, agent := recordedInput(r), p.cfg.Agents[r.Agent]
+	forwarded := r.Decision == audit.Allow && r.Credential != "" // hopguard answers for a held task by itself
+	decidedByRules := forwarded || r.Decision == audit.Hold || r.Reason == "policy_denied"
+	if r.Policy == "" || agent == nil || !r.IsCall() || !decidedByRules {
+		return nil
+	}
+	in.Agent.SideEffects = agent.SideEffects
+	p.replayed++
+
+	var claims map[string]jsontext.Value
+	_ = json.Unmarshal(r.Claims, &claims) // none recorded: none known
+	atWorst, scopesKnown := 0, true       // of the rules left out
+	decision, fired, err := p.draft.Explain(ctx, in, func(rule *policy.Rule) bool {
+		needs := missing(rule, wire.Op(r.Operation), claims)
+		if needs == "" {
+			return false
+		}
+		p.unjudged[blindSpot{rule, needs}]++
+		scopesKnown = scopesKnown && rule.Name != "drop_scopes"
+		switch rule.Name {
+		case "hold":
+			atWorst = max(atWorst, strictness[audit.Hold])
+		case "deny", "allow":
+			atWorst = strictness[audit.Deny]
+		}
+		return true
+	})
+	c := &replayChange{Call: r.Call, Time: r.Time, Subject: r.Subject, Caller: r.Caller, Agent: r.Agent, Operation: r.Operation, Was: r.Decision, Rules: fired}
+	if err != nil {
+		c.Error, decision = err.Error(), &policy.Decision{Deny: []string{"a rule failed"}}
+	}
+	c.Decision = decision.Verdict()
+	switch {
+	case c.Decision == audit.Hold && c.Was == audit.Allow && r.Approval != "":
+		return nil // a person let it through
+	case strictness[c.Decision] < strictness[c.Was] && atWorst >= strictness[c.Was]:
+		p.unknown++
+		return nil
+	case c.Decision == audit.Allow && c.Was == audit.Allow:
+		had, has := tokens.NewScopes(r.ScopesGranted...), tokens.NewScopes(r.ScopesOffered...).Without(tokens.NewScopes(decision.DropScopes...))
+		if c.Lost = had.Without(has).List(); scopesKnown {
+			c.Gained = has.Without(had).List()
+		}
+	}
+	if c.Decision == c.Was && len(c.Lost)+len(c.Gained) == 0 {
+		return nil
+	}
+	p.changed++
+	return c
+}
+
+func recordedInput(r *audit.Record) *policy.Input {
+	in := &policy.Input{
+		Operation: r.Operation, Agent: policy.Agent{Name: r.Agent},
+		Subject: policy.Subject{ID: r.Subject, Issuer: r.Issuer, Claims: r.Claims},
+		Caller:  r.Caller, Chain: r.Path, Scopes: r.ScopesOffered, Time: r.Time,
+		Task: policy.Task{ID: r.Task, ContextID: r.Context}, Taint: policy.Taint{Sources: r.Taint},
+	}
+	for _, d := range r.Derived {
+		kind, source, _ := strings.Cut(d, ":")
+		in.Taint.Derived = append(in.Taint.Derived, policy.Derived{Kind: kind, Source: source})
+	}
+	return in
+}
+
+// missing names something that the rule reads and a record does not hold.
+func missing(rule *policy.Rule, op wire.Op, claims map[string]jsontext.Value) string {
+	hasContent := op.Sends() || op.Extension()
+	names, all := rule.Claims()
+	absent := slices.IndexFunc(names, func(name string) bool { return claims[name] == nil })
+	switch {
+	case hasContent && rule.Reads("message"):
+		return "message content"
+	case hasContent && rule.Reads("task"): // the record has the task that came of it
+		return "the task that a message named"
+	case rule.Reads("agent.skills") || rule.Reads("agent.provider"):
+		return "the agent's card"
+	case all:
+		return "any of the claims"
+	case absent >= 0:
+		return fmt.Sprintf("the claim %q", names[absent])
+	}
+	return ""
+}
+
+func (a *app) printChange(c *replayChange) error {
+	if a.json {
+		return a.emit(c)
+	}
+	what := c.Was + " -> " + c.Decision
+	if c.Was == c.Decision {
+		what = "scopes"
+		for _, scope := range c.Lost {
+			what += " -" + scope
+		}
+		for _, scope := range c.Gained {
+			what += " +" + scope
+		}
+	}
+	_, err := fmt.Fprintln(a.stdout, termtext.Safe(fmt.Sprintf("%s  %s  %s -> %s  %s  %s",
+		c.Call, c.Subject, cmp.Or(c.Caller, "client"), c.Agent, c.Operation, what)))
+	if c.Error != "" {
+		fmt.Fprintln(a.stdout, " ", termtext.Safe(c.Error))
+	}
+	a.printFired(c.Rules)
+	return err
+}
+
+func (p *replayer) summarize(w io.Writer) {
+	fmt.Fprintf(w, "%d replayed, %d would change", p.replayed, p.changed)
+	if p.unknown > 0 {
+		fmt.Fprintf(w, ", %d refused or held that a rule below may still stop", p.unknown)
+	}
+	fmt.Fprintln(w)
+	for _, spot := range slices.SortedFunc(maps.Keys(p.unjudged), func(a, b blindSpot) int {
+		return cmp.Or(cmp.Compare(a.rule.File, b.rule.File), a.rule.Line-b.rule.Line, cmp.Compare(a.needs, b.needs))
+	}) {
+		fmt.Fprintf(w, "not judged: %s:%d  %s reads %s, which is not on record for %d of the calls\n",
+			spot.rule.File, spot.rule.Line, spot.rule.Name, spot.needs, p.unjudged[spot])
+	}
+}

@@ -1,0 +1,39 @@
+package console
+
+import (
+	"net/http"
+
+	"github.com/hopguard/hopguard/internal/agents"
+)
+
+func (c *console) agents(v *visit) error {
+	type row struct {
+		*agents.Agent
+		Status agents.Status
+		Needs  string
+	}
+	var held, all []row
+	for _, a := range c.Agents.All() {
+		r := row{Agent: a, Status: a.Status()}
+		if card := a.Card(); card != nil {
+			r.Needs = card.Needs().String()
+		}
+		if all = append(all, r); r.Status.Held != "" {
+			held = append(held, r)
+		}
+	}
+	return v.render("agents", "Agents", struct{ Held, All []row }{held, all})
+}
+
+func (c *console) acceptCard(v *visit) error {
+	a, shown := c.Agents.Get(v.PathValue("name")), v.PostFormValue("digest")
+	// The digest ties the click to the change that was on the page: the agent
+	// may have made another since.
+	if a == nil || shown == "" {
+		return problem{http.StatusNotFound, "There is no such agent or change."}
+	}
+	if err := a.Accept(v.Context(), agents.Acceptance{Digest: shown, By: v.session.Name}); err != nil {
+		return problem{http.StatusConflict, "The card was not accepted: " + err.Error() + "."}
+	}
+	return v.redirect("/agents")
+}
