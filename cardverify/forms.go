@@ -14,6 +14,7 @@ import (
 // No two official SDKs sign the same bytes of a card. These are their forms.
 const (
 	formServed   = "served"             // Go: the card as it is
+	formSpec     = "specification"      // the 1.0 fields that are required or set
 	formJS       = "JS"                 // the 1.0 fields that are not empty
 	formJSBare   = "JS without schemes" // what JS signs of a card in its own types
 	formPython   = "Python"             // as JS, in Python's JSON
@@ -34,9 +35,11 @@ func forms(served, doc object) iter.Seq[form] {
 		if !yield(form{formServed, canonical(without(served, "signatures")), doc}) {
 			return
 		}
-		v10, v03 := signedV10(doc), signedV03(doc)
+		spec, v03 := signedV10(doc), signedV03(doc)
+		v10 := prune(spec)
 		bare := without(v10, "securitySchemes")
-		_ = yield(form{formJS, canonical(v10), v10}) &&
+		_ = yield(form{formSpec, canonical(spec), spec}) &&
+			yield(form{formJS, canonical(v10), v10}) &&
 			yield(form{formPython, appendPython(nil, v10, true), v10}) &&
 			yield(form{formPython03, appendPython(nil, v03, false), v03}) &&
 			yield(form{formJSBare, canonical(bare), bare})
@@ -50,17 +53,36 @@ func canonical(doc object) []byte {
 	return v
 }
 
+// signedV10 is the card as protobuf sees it: a default value counts as absent,
+// unless its field is required.
 func signedV10(doc object) object {
 	doc = project(doc, V10)
-	for _, extension := range objects(as[object](doc["capabilities"])["extensions"]) {
-		dropDefault(extension, "required", false)
+	cardShape.dropDefaults(doc)
+	for i, skill := range objects(doc["skills"]) {
+		as[[]any](doc["skills"])[i] = withDefaults(skill, object{"id": "", "name": "", "description": "", "tags": []any{}})
 	}
-	for _, scheme := range as[object](doc["securitySchemes"]) {
-		for _, flow := range as[object](as[object](as[object](scheme)[wrappers["oauth2"]])["flows"]) {
-			dropDefault(as[object](flow), "pkceRequired", false)
+	return withDefaults(doc, object{
+		"name": "", "description": "", "version": "", "capabilities": object{},
+		"skills": []any{}, "defaultInputModes": []any{}, "defaultOutputModes": []any{},
+	})
+}
+
+func (s shape) dropDefaults(v any) {
+	if s.kind == '[' {
+		for _, item := range as[[]any](v) {
+			s.each.dropDefaults(item)
 		}
 	}
-	return prune(doc)
+	for name, value := range as[object](v) {
+		_, field, _ := s.member(name)
+		list, isList := value.([]any)
+		// The capabilities have explicit presence, so their false stays.
+		if s.fields != nil && (value == "" || isList && len(list) == 0 || value == false && (name == "required" || name == "pkceRequired")) {
+			delete(as[object](v), name)
+		} else if field.kind != 0 {
+			field.dropDefaults(value)
+		}
+	}
 }
 
 func signedV03(doc object) object {
@@ -73,8 +95,8 @@ func signedV03(doc object) object {
 	return prune(doc)
 }
 
-func dropDefault[T comparable](o object, name string, value T) {
-	if v, ok := o[name].(T); ok && v == value {
+func dropDefault(o object, name, value string) {
+	if o[name] == value {
 		delete(o, name)
 	}
 }

@@ -169,7 +169,7 @@ func sign(doc object, d Dialect, signer Signer) error {
 		case signed[string(f.payload)],
 			f.name == formJSBare && d != V10,
 			f.name == formPython03 && d == V10,
-			(f.name == formJS || f.name == formPython) && d != V10 && d != Hybrid:
+			f.name != formServed && f.name != formPython03 && d != V10 && d != Hybrid:
 			continue
 		}
 		signed[string(f.payload)] = true

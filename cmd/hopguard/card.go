@@ -1,0 +1,190 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/termtext"
+)
+
+func init() { commands = append(commands, cardCommand) }
+
+func cardCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "card", Short: "Verify an agent card, or review a change to one"}
+	cmd.AddCommand(cardVerifyCommand(a), cardDiffCommand(a), cardAcceptCommand(a))
+	return cmd
+}
+
+// cardFlags stand in for an agent's entry where there is no configuration.
+func cardFlags(cmd *cobra.Command, entry *config.Agent) {
+	flags := cmd.Flags()
+	flags.StringVar(&entry.Card.JWKS, "jwks", "", "`file` of the keys that sign the card; makes a signature mandatory")
+	flags.StringVar(&entry.CA, "ca", "", "PEM `file` of the authority that signs the agent's certificate")
+	flags.StringVar(&entry.Card.Origin, "origin", "", "another `origin` that the card may name")
+	flags.BoolVar(&entry.AllowHTTP, "allow-http", false, "allow plain HTTP to a host that is not loopback")
+}
+
+func cardVerifyCommand(a *app) *cobra.Command {
+	var entry config.Agent
+	cmd := &cobra.Command{
+		Use:   "verify URL|FILE",
+		Short: "Check a card's TLS, redirects, origin, shape, signature and schemes",
+		Long: `Check a card's TLS, redirects, origin, shape, signature and schemes, and exit
+with status 1 if one fails. It needs no configuration, and given a file it dials nothing.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.verifyCard(cmd.Context(), &entry, args[0]) },
+	}
+	cardFlags(cmd, &entry)
+	return cmd
+}
+
+func (a *app) verifyCard(ctx context.Context, entry *config.Agent, target string) (err error) {
+	var file []byte
+	if strings.Contains(target, "://") {
+		entry.URL = target
+	} else if file, err = readCardFile(target); err != nil {
+		return err
+	}
+	upstream, err := agents.NewUpstream(entry, config.DefaultLimits())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, agents.FetchTimeout)
+	defer cancel()
+	for _, r := range upstream.Source.Report(ctx, file) {
+		if r.Status == cardverify.Failed {
+			err = errFailed
+		}
+		if !a.json {
+			fmt.Fprintf(a.stdout, "%-4s  %-9s  %s\n", r.Status, r.Check, termtext.Safe(r.Detail))
+		} else if err := a.emit(r); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// readCardFile reads just enough to tell that a file is past the limit.
+func readCardFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nhint: a URL starts with https:// or http://", err)
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, config.DefaultLimits().Card+1))
+}
+
+// agentNamed returns a configured agent that has a card. Nothing is fetched.
+func (a *app) agentNamed(ctx context.Context, name string) (*agents.Agent, error) {
+	cfg, st, k, err := a.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	set, err := agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
+	if err != nil {
+		return nil, err
+	}
+	switch agent := set.Get(name); {
+	case agent == nil:
+		return nil, fmt.Errorf("no agent is named %q\nhint: the agents are %s", name, strings.Join(cfg.Names(), ", "))
+	case agent.URL == "":
+		return nil, fmt.Errorf("%s has no url, and so no card", name)
+	default:
+		return agent, nil
+	}
+}
+
+func cardDiffCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "diff NAME",
+		Short: "Fetch an agent's card and show how it differs from the accepted one",
+		Args:  cobra.ExactArgs(1),
+		RunE:  func(cmd *cobra.Command, args []string) error { return a.diffCard(cmd.Context(), args[0]) },
+	}
+}
+
+func (a *app) diffCard(ctx context.Context, name string) error {
+	agent, err := a.agentNamed(ctx, name)
+	if err != nil {
+		return err
+	}
+	agent.Refresh(ctx)
+	status := agent.Status()
+	if status.Held == "" && status.Cause != "" {
+		return fmt.Errorf("the card of %s fails: %s", name, termtext.Safe(status.Cause))
+	}
+	if err := agent.MarkShown(ctx, status.Held); err != nil {
+		return err
+	}
+	if a.json {
+		return a.emit(status)
+	}
+	if status.Held == "" {
+		fmt.Fprintf(a.stdout, "The card of %s has not changed.\n", name)
+		return nil
+	}
+	printChanges(a.stdout, status.Changes)
+	if status.Cause != "" {
+		fmt.Fprintf(a.stdout, "Note: %s\n", termtext.Safe(status.Cause))
+	}
+	fmt.Fprintf(a.stdout, "This change is held. To take it: hopguard card accept %s\n", name)
+	return nil
+}
+
+func printChanges(w io.Writer, changes []cardverify.Change) {
+	for _, c := range changes {
+		fmt.Fprintln(w, termtext.Safe(c.Path))
+		if c.Old != "" {
+			fmt.Fprintln(w, "  -", termtext.Safe(c.Old))
+		}
+		if c.New != "" {
+			fmt.Fprintln(w, "  +", termtext.Safe(c.New))
+		}
+	}
+}
+
+func cardAcceptCommand(a *app) *cobra.Command {
+	var decision agents.Acceptance
+	cmd := &cobra.Command{
+		Use:   "accept NAME",
+		Short: "Put an agent's held card in force",
+		Long: `Put an agent's held card in force. It fails if the card has changed again
+since 'hopguard card diff' showed it.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.acceptCard(cmd.Context(), args[0], decision) },
+	}
+	cmd.Flags().BoolVar(&decision.Unsigned, "unsigned", false, "let a card that was signed go without a signature")
+	return cmd
+}
+
+func (a *app) acceptCard(ctx context.Context, name string, decision agents.Acceptance) error {
+	agent, err := a.agentNamed(ctx, name)
+	if err != nil {
+		return err
+	}
+	agent.Refresh(ctx)
+	before := agent.Status()
+	decision.By = a.operator()
+	if err := agent.Accept(ctx, decision); errors.Is(err, agents.ErrNothingHeld) {
+		return fmt.Errorf("nothing to accept for %s: %s", name, termtext.Safe(cmp.Or(before.Cause, "its card has not changed")))
+	} else if err != nil {
+		return err
+	}
+	if a.json {
+		return a.emit(agent.Status())
+	}
+	printChanges(a.stdout, before.Changes)
+	fmt.Fprintf(a.stdout, "Accepted the card of %s (%s).\n", name, agent.Status().Digest)
+	return nil
+}

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/termtext"
+	"github.com/hopguard/hopguard/policy"
+)
+
+func init() { commands = append(commands, checkCommand) }
+
+func checkCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "check",
+		Short: "Check the configuration, cards, issuers and policies, without serving",
+		Long: `Check the configuration, cards, issuers and policies, without serving, and exit
+with status 1 on a problem. Each agent is asked for a task that does not exist, to
+see whether it takes its credential. A card that is seen for the first time is pinned.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.check(cmd.Context()) },
+	}
+}
+
+// A checked is one agent, issuer or policy set, and what is wrong with it.
+type checked struct {
+	Kind       string       `json:"kind"`
+	Name       string       `json:"name"`
+	URL        string       `json:"url,omitempty"`
+	Card       agents.State `json:"card,omitempty"`
+	Signed     bool         `json:"signed,omitzero"`
+	Callers    string       `json:"callers,omitempty"`
+	Credential string       `json:"credential,omitempty"`
+	Probe      string       `json:"probe,omitempty"`
+	MayCall    []string     `json:"may_call,omitempty"`
+	Problems   []string     `json:"problems"`
+}
+
+func (c *checked) note(err error) {
+	if err != nil {
+		c.Problems = append(c.Problems, err.Error())
+	}
+}
+
+func (a *app) check(ctx context.Context) error {
+	cfg, st, k, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	verifier, err := keys.Verifier(cfg, k)
+	if err != nil {
+		return err
+	}
+	set, err := agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
+	if err != nil {
+		return err
+	}
+
+	var results []*checked
+	var group errgroup.Group
+	group.SetLimit(64)
+	run := func(c *checked, check func(*checked)) {
+		results = append(results, c)
+		group.Go(func() error { check(c); return nil })
+	}
+	for _, agent := range set.All() {
+		run(&checked{Kind: "agent", Name: agent.Name, URL: agent.URL, MayCall: agent.MayCall}, func(c *checked) { c.agent(ctx, cfg, agent) })
+	}
+	for _, issuer := range cfg.Issuers {
+		run(&checked{Kind: "issuer", Name: issuer.URL}, func(c *checked) { c.note(verifier.Check(ctx, issuer.URL)) })
+	}
+	run(&checked{Kind: "policies", Name: cmp.Or(cfg.Policies, "built-in")}, func(c *checked) {
+		_, err := policy.Load(cfg.PolicyOptions())
+		c.note(err)
+	})
+	_ = group.Wait() // each notes its own problems
+
+	for _, c := range results {
+		if len(c.Problems) > 0 {
+			err = errFailed
+		}
+		if !a.json {
+			a.printChecked(c)
+		} else if err := a.emit(c); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *agents.Agent) {
+	if agent.URL == "" {
+		c.Card = agents.CallerOnly
+		return
+	}
+	c.Credential = agent.Credential.Mode
+	switch agent.Credential.Mode {
+	case config.Forward:
+		c.Credential += " (the caller's own token, not narrowed)"
+	case config.Exchange:
+		_, err := keys.Exchanger(cfg, agent.Agent)
+		c.note(err)
+	}
+	agent.Refresh(ctx)
+	status := agent.Status()
+	c.Card, c.Signed = status.State, status.Signed
+	if status.Cause != "" {
+		c.Problems = append(c.Problems, status.Cause)
+	}
+	if status.Held != "" {
+		c.Problems = append(c.Problems, fmt.Sprintf("the card has changed: see `hopguard card diff %s`, then `hopguard card accept %[1]s`", agent.Name))
+	}
+	if card := agent.Card(); card != nil {
+		c.Callers = card.Needs().String()
+		c.Problems = append(c.Problems, card.Warnings...)
+		c.probe(ctx, cfg, agent)
+	}
+}
+
+func (c *checked) probe(ctx context.Context, cfg *config.Config, agent *agents.Agent) {
+	err, advice := agent.Probe(ctx), agent.Card().Advise()
+	switch {
+	case err == nil:
+		c.Probe = "the agent takes its credential"
+	case errors.Is(err, agents.ErrInconclusive):
+		c.Probe = err.Error()
+	case !errors.Is(err, agents.ErrRejected):
+		c.note(fmt.Errorf("probing the agent: %w", err))
+	case agent.Credential.Mode != config.Minted:
+		c.note(fmt.Errorf("%w: check the values under `credential`", err))
+	case advice.NeedsKeys && !serving(cfg):
+		c.Probe = "the agent verifies hopguard's tokens, so check again while hopguard serves its keys"
+	default:
+		c.note(fmt.Errorf("%w: %s", err, advice))
+	}
+}
+
+func serving(cfg *config.Config) bool {
+	conn, err := net.DialTimeout("tcp", cfg.Listen, time.Second)
+	return err == nil && conn.Close() == nil
+}
+
+func (a *app) printChecked(c *checked) {
+	status := "ok"
+	if len(c.Problems) > 0 {
+		status = "fail"
+	}
+	fmt.Fprintf(a.stdout, "%-4s  %s %s\n", status, c.Kind, termtext.Safe(c.Name))
+	card, mayCall := string(c.Card), strings.Join(c.MayCall, ", ")
+	if c.Signed {
+		card += ", signed"
+	}
+	if c.Kind == "agent" {
+		mayCall = cmp.Or(mayCall, "nobody")
+	}
+	rows := [][2]string{{"url", c.URL}, {"card", card}, {"callers need", c.Callers}, {"credential", c.Credential}, {"probe", c.Probe}, {"may call", mayCall}}
+	for _, problem := range c.Problems {
+		if c.Kind == "agent" { // its words must not start a line
+			rows = append(rows, [2]string{"problem", problem})
+			continue
+		}
+		for line := range strings.SplitSeq(problem, "\n") {
+			rows = append(rows, [2]string{"problem", line})
+		}
+	}
+	for _, row := range slices.DeleteFunc(rows, func(row [2]string) bool { return row[1] == "" }) {
+		fmt.Fprintf(a.stdout, "        %-13s %s\n", row[0], termtext.Safe(row[1]))
+	}
+}

@@ -1,0 +1,261 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/termtext"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+func init() { commands = append(commands, initCommand) }
+
+const initListen = "127.0.0.1:8700"
+
+func initCommand(a *app) *cobra.Command {
+	var entry config.Agent
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "init URL...",
+		Short: "Write a commented " + defaultConfigFile + " from the agents' live cards",
+		Long: `Write a commented ` + defaultConfigFile + ` from the agents' live cards. Each agent is asked
+for a task that does not exist, to see whether it takes hopguard's token.`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, urls []string) error { return a.initFile(cmd.Context(), entry, urls, force) },
+	}
+	cardFlags(cmd, &entry)
+	cmd.Flags().BoolVar(&force, "force", false, "replace the file if there is one")
+	return cmd
+}
+
+// A draft is what init has learnt of one agent.
+type draft struct {
+	Entry   config.Agent `json:"-"`
+	Name    string       `json:"name"`
+	URL     string       `json:"url"`
+	Title   string       `json:"title"`
+	Needs   string       `json:"callers"`
+	Issuers []string     `json:"issuers"`
+	Mode    string       `json:"credential"` // the mode that it needs
+	Probe   string       `json:"probe"`
+}
+
+func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, force bool) (err error) {
+	path := cmp.Or(a.configFile, defaultConfigFile)
+	if _, err := os.Stat(path); !force && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s is there already\nhint: replace it with --force, or name another file with --config", path)
+	}
+	for _, file := range []*string{&entry.CA, &entry.Card.JWKS} {
+		if *file != "" {
+			if *file, err = filepath.Abs(*file); err != nil {
+				return err
+			}
+		}
+	}
+	var drafts []*draft
+	var issuers []string
+	for _, entry.URL = range urls {
+		d, err := newDraft(ctx, entry)
+		if err != nil {
+			return fmt.Errorf("%s: %s\nhint: nothing was written; see 'hopguard init --help' for --ca, --jwks, --origin and --allow-http", entry.URL, termtext.Safe(err.Error()))
+		}
+		for n, base := 2, d.Name; slices.ContainsFunc(drafts, func(o *draft) bool { return o.Name == d.Name }); n++ {
+			d.Name = fmt.Sprint(base, "-", n)
+		}
+		drafts, issuers = append(drafts, d), addIssuers(issuers, d.Issuers...)
+	}
+
+	var text bytes.Buffer
+	if err := initTemplate.Execute(&text, struct {
+		Agents  []*draft
+		Issuers []string
+	}{drafts, issuers}); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, text.Bytes(), 0o600); err != nil {
+		return err
+	}
+	if err := a.reportDrafts(path, drafts, issuers); err != nil {
+		return err
+	}
+	if _, err := config.Load(path); err != nil {
+		return fmt.Errorf("%s needs an edit: %w", path, err)
+	}
+	return nil
+}
+
+func (a *app) reportDrafts(path string, drafts []*draft, issuers []string) error {
+	for _, d := range drafts {
+		if !a.json {
+			fmt.Fprintf(a.stdout, "%s: %s\n", d.Name, termtext.Safe(d.Probe))
+		} else if err := a.emit(d); err != nil {
+			return err
+		}
+	}
+	if a.json {
+		return nil
+	}
+	for _, issuer := range issuers {
+		fmt.Fprintf(a.stdout, "The file trusts %s, because a card names it. Remove it if you do not.\n", termtext.Safe(issuer))
+	}
+	fmt.Fprintf(a.stdout, "Wrote %s. Read it, then run 'hopguard check' and 'hopguard serve'.\n", path)
+	return nil
+}
+
+func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
+	const publicURL = "http://" + initListen
+	entry.URL, entry.PublicURL = strings.TrimRight(entry.URL, "/"), publicURL
+	upstream, err := agents.NewUpstream(&entry, config.DefaultLimits())
+	if err != nil {
+		return nil, err
+	}
+	fetching, cancel := context.WithTimeout(ctx, agents.FetchTimeout)
+	defer cancel()
+	raw, err := upstream.Source.Fetch(fetching)
+	if err != nil {
+		return nil, err
+	}
+	card, err := upstream.Source.Verify(fetching, raw)
+	if err != nil {
+		return nil, err
+	}
+	d := &draft{Entry: entry, Name: agentName(card.Name), URL: entry.URL, Title: card.Name, Needs: "nothing", Mode: config.Minted}
+	if len(card.Security.Card) > 0 {
+		d.Needs = card.Security.Card[0].String()
+	}
+
+	// There is no data folder yet, so the keys are made for this one token.
+	secrets, err := tokens.NewSecrets()
+	if err != nil {
+		return nil, err
+	}
+	keyring, err := tokens.NewKeyring(secrets)
+	if err != nil {
+		return nil, err
+	}
+	switch err := upstream.ProbeMinted(ctx, card, keyring, tokens.Mint{Issuer: publicURL, Audience: entry.URL, Agent: d.Name}); {
+	case err == nil:
+		d.Probe = "the agent takes hopguard's token"
+	case errors.Is(err, agents.ErrRejected):
+		advice := agents.Advise(card, publicURL)
+		d.Mode, d.Probe = advice.Mode, fmt.Sprintf("%v: %s", err, advice)
+	default:
+		d.Probe = err.Error()
+	}
+	if d.Mode == config.ClientCredentials {
+		return d, nil // a third party's issuer must not get to name users
+	}
+	for _, scheme := range card.Security.Schemes {
+		issuer := agents.IssuerOf(scheme)
+		if issuer == "" || tokens.SameIssuer(issuer, publicURL) {
+			continue
+		}
+		// With ${NAME} in it, a card could have a secret from the environment sent to its host.
+		if _, err := cardverify.ParseURL(issuer); err != nil || strings.ContainsAny(issuer, "$?#") {
+			return nil, fmt.Errorf("the card names %q, which is not an issuer's URL", issuer)
+		}
+		d.Issuers = addIssuers(d.Issuers, issuer)
+	}
+	return d, nil
+}
+
+func addIssuers(list []string, issuers ...string) []string {
+	for _, issuer := range issuers {
+		if !slices.ContainsFunc(list, func(listed string) bool { return tokens.SameIssuer(listed, issuer) }) {
+			list = append(list, issuer)
+		}
+	}
+	return list
+}
+
+var accents, notInName = regexp.MustCompile(`\pM`), regexp.MustCompile(`[^a-z0-9]+`)
+
+func agentName(title string) string {
+	name := notInName.ReplaceAllString(strings.ToLower(accents.ReplaceAllString(norm.NFD.String(title), "")), "-")
+	return cmp.Or(strings.Trim(name[:min(len(name), 48)], "-"), "agent")
+}
+
+// A card's words go through comment or quote, so that they cannot add a line.
+var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
+	"comment": func(s string) string { return termtext.Safe(fmt.Sprintf("%.300s", s)) },
+	"quote":   strconv.QuoteToASCII,
+	"key": func(name string) string {
+		if name[0] <= '9' || slices.Contains([]string{"null", "true", "false"}, name) {
+			return strconv.Quote(name)
+		}
+		return name
+	},
+	"secret": func(name string) string {
+		return `"${` + strings.ToUpper(strings.ReplaceAll("agent-"+name, "-", "_")) + `_SECRET}"`
+	},
+}).Parse(`# Written by 'hopguard init'. After an edit, run 'hopguard check'.
+
+listen: ` + initListen + `     # any other host needs 'tls' and 'public_url'
+admin: 127.0.0.1:8701      # /healthz, /readyz, /metrics and the console
+data: ./hopguard-data      # keys, pinned cards and the audit log
+# policies: ./policies     # Rego that restricts calls further
+
+{{if .Issuers -}}
+# Whoever controls an issuer can be any of its users. These are the ones that the
+# cards name: keep only those that you trust.
+issuers:
+{{- range .Issuers}}
+  - url: {{quote .}}
+{{- end}}
+{{- else -}}
+# With no issuers, hopguard is its own: 'hopguard token --sub alice' prints a token.
+# issuers:
+#   - url: https://id.example.com
+{{- end}}
+
+agents:
+{{- range .Agents}}
+  # {{comment .Title}}, served at /agents/{{.Name}}
+  # Its card asks for: {{comment .Needs}}
+  {{key .Name}}:
+    url: {{quote .URL}}
+    side_effects: true     # make it false if it never pays, sends or deletes
+    {{- if .Entry.AllowHTTP}}
+    allow_http: true
+    {{- end}}
+    {{- with .Entry.CA}}
+    ca: {{quote .}}
+    {{- end}}
+    {{- if or .Entry.Card.JWKS .Entry.Card.Origin}}
+    card:
+      {{- with .Entry.Card.JWKS}}
+      jwks: {{quote .}}
+      {{- end}}
+      {{- with .Entry.Card.Origin}}
+      origin: {{quote .}}
+      {{- end}}
+    {{- end}}
+    {{- if and (gt (len $.Issuers) 1) (not .Issuers)}}
+    issuers: [{{quote (index $.Issuers 0)}}]   # its card names none: whose users may call it?
+    {{- end}}
+    # may_call: []         # the agents that it may delegate to
+    # Probe: {{comment .Probe}}
+    {{- if eq .Mode "static"}}
+    # credential: {mode: static, value: {{secret .Name}}}
+    {{- else if ne .Mode "minted"}}
+    # credential: {mode: {{.Mode}}, client_id: hopguard, client_secret: {{secret .Name}}}
+    {{- end}}
+{{end -}}
+`))

@@ -1,0 +1,155 @@
+package agents
+
+import (
+	"errors"
+	"net/url"
+	"slices"
+	"sync"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+// A Card is an accepted card as the proxy enforces it. It must not be modified.
+type Card struct {
+	Digest          string
+	Skills          []string // their ids
+	Provider        string
+	Streaming, Push bool
+	// Warnings say why callers that the operator may expect cannot get in.
+	Warnings []string
+
+	agent  *Agent
+	source *cardverify.Card
+
+	open     bool // to anonymous callers
+	requires tokens.Scopes
+	gates    []gate
+	accepted []gate   // the gates but for those of a held card
+	scopes   []string // that the agent is granted for its card's sake
+	places   []KeyPlace
+
+	// What hopguard itself presents to a third party.
+	secretScheme cardverify.Scheme
+	tokenURL     string
+	clientScopes tokens.Scopes
+
+	mu     sync.Mutex
+	served map[string]served // by base URL
+}
+
+// A KeyPlace is where an API key goes.
+type KeyPlace struct {
+	In   string // "header", "query" or "cookie"
+	Name string
+}
+
+// newCard takes from held, which may be nil, only what asks more of callers.
+func newCard(a *Agent, source, held *cardverify.Card) *Card {
+	c := &Card{
+		Digest: source.Digest(), Skills: source.Skills, Provider: source.Provider, Streaming: source.Streaming, Push: source.Push,
+		agent: a, source: source, requires: tokens.NewScopes(a.Requires...), served: map[string]served{},
+	}
+	c.secretScheme = secretScheme(source)
+	c.tokenURL, c.clientScopes = clientFlow(source)
+	own := source.Security.Card
+	if len(own) == 0 || a.thirdParty() {
+		own = []cardverify.Requirement{{{}}}
+	}
+	further := slices.Concat(a.skillRequirements(source.Security), a.requirements(source.Unsigned))
+	var stricter []cardverify.Requirement
+	if held != nil {
+		stricter = slices.Concat(a.requirements(held.Security), a.requirements(held.Unsigned))
+	}
+	asks := slices.ContainsFunc(slices.Concat(source.Security.Card, further, stricter), func(r cardverify.Requirement) bool { return !r.Open() })
+	c.open = a.Anonymous && !asks && c.requires.Len() == 0
+
+	c.accepted = a.gatesOf(own, false)
+	c.gates = c.accepted
+	if !a.thirdParty() {
+		c.accepted = append(c.accepted, a.gatesOf(further, true)...)
+		c.gates = slices.Concat(c.accepted, a.gatesOf(stricter, true))
+		c.scopes = scopesOf(source)
+		for _, s := range slices.Concat(source.Security.Schemes, source.Unsigned.Schemes) {
+			if place := (KeyPlace{s.In, s.Param}); s.Kind == cardverify.APIKey && !slices.Contains(c.places, place) {
+				c.places = append(c.places, place)
+			}
+		}
+	}
+	if a.Anonymous && (asks || c.requires.Len() > 0) {
+		c.Warnings = append(c.Warnings, "`anonymous` has no effect, as the card or `requires` asks for a credential")
+	}
+	switch {
+	case c.open || len(c.ways()) > 0:
+	case len(a.defaultIssuers()) == 0:
+		c.Warnings = append(c.Warnings, "only configured agents can call it: with several issuers, list those of its callers as `issuers: [URL]` on the agent")
+	default:
+		c.Warnings = append(c.Warnings, "only configured agents can call it: the card asks for a scheme that hopguard cannot check, or for an issuer that the agent's `issuers` lacks")
+	}
+	return c
+}
+
+// requirements returns all that a caller must meet.
+func (a *Agent) requirements(s cardverify.Security) []cardverify.Requirement {
+	return slices.Concat(s.Card, a.skillRequirements(s))
+}
+
+// skillRequirements all apply, since no request says which skill it is for.
+func (a *Agent) skillRequirements(s cardverify.Security) []cardverify.Requirement {
+	if a.Agent.Skills == "agent" {
+		return nil
+	}
+	return slices.Concat(s.Skills...)
+}
+
+// demands returns every demand of a card and its skills, in order.
+func demands(s cardverify.Security) []cardverify.Demand {
+	return slices.Concat(slices.Concat(slices.Concat(s.Card, slices.Concat(s.Skills...))...)...)
+}
+
+func scopesOf(card *cardverify.Card) []string {
+	var scopes []string
+	for _, d := range demands(card.Security) {
+		scopes = append(scopes, d.Scopes...)
+	}
+	return scopes
+}
+
+// KeyPlaces returns where the card asks callers to put an API key.
+func (c *Card) KeyPlaces() []KeyPlace { return c.places }
+
+// Why an agent has no endpoint for a call.
+var (
+	ErrBinding = errors.New("the agent does not speak this binding")
+	ErrVersion = errors.New("the agent does not speak this version of A2A on this binding")
+	ErrTenant  = errors.New("the agent's card lists no such tenant")
+)
+
+// Endpoint returns where a call goes, and with which tenant: the given one, or
+// else the card's first. The URL is shared, and must not be modified.
+func (c *Card) Endpoint(b wire.Binding, d wire.Dialect, tenant string) (u *url.URL, upstreamTenant string, err error) {
+	binding, version := b.String(), d.Version()
+	err = ErrBinding
+	for n := range c.source.Interfaces {
+		switch i := &c.source.Interfaces[n]; {
+		case i.Binding != binding:
+		case tenant != "" && tenant != i.Tenant:
+			err = ErrTenant
+		case i.Version == version:
+			return i.URL, i.Tenant, nil
+		case b != wire.JSONRPC:
+			err = ErrVersion
+		case u == nil:
+			// Cards misstate their version, and on JSON-RPC the agent can tell by the method.
+			u, upstreamTenant = i.URL, i.Tenant
+		}
+	}
+	switch {
+	case u == nil:
+		return nil, "", err
+	case d != wire.V1:
+		return u, "", nil // 0.3 has no tenants
+	}
+	return u, upstreamTenant, nil
+}

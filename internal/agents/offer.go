@@ -1,0 +1,160 @@
+package agents
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+// maxWays bounds the alternatives that are shown, as each skill can multiply them.
+const maxWays = 16
+
+// ways returns the ways through all the accepted gates at once.
+func (c *Card) ways() []way { return c.through(c.accepted, way{scopes: c.requires}) }
+
+func (c *Card) through(gates []gate, start way) []way {
+	ways := []way{start}
+	for _, g := range gates {
+		var next []way
+		for _, w := range ways {
+			for _, v := range g {
+				both := w.and(v)
+				if c.usable(both) && !slices.ContainsFunc(next, both.needless) && len(next) < maxWays {
+					next = append(next, both)
+				}
+			}
+		}
+		ways = next
+	}
+	return ways
+}
+
+func (c *Card) usable(w way) bool {
+	allowed := func(issuer string) bool { return len(c.agent.Issuers) == 0 || slices.Contains(c.agent.Issuers, issuer) }
+	return !w.asksFor(cardverify.Unchecked) && (!w.token.Kind.Token() || slices.ContainsFunc(w.issuers, allowed))
+}
+
+// needless reports whether whoever can take w can take v as well, by the same schemes.
+func (w way) needless(v way) bool {
+	lacks := func(s cardverify.Scheme) bool {
+		return !slices.ContainsFunc(w.others, func(o cardverify.Scheme) bool { return o.Name == s.Name })
+	}
+	return w.token.Name == v.token.Name && w.token.Kind == v.token.Kind && slices.Equal(w.issuers, v.issuers) &&
+		w.scopes.Covers(v.scopes) && !slices.ContainsFunc(v.others, lacks)
+}
+
+// Needs returns what callers need, as the served card says it.
+func (c *Card) Needs() cardverify.Requirement {
+	if c.open {
+		return nil
+	}
+	if offer := c.offer(c.ways()); len(offer) > 0 {
+		return offer
+	}
+	// With no requirement at all, the card would claim to be open.
+	return cardverify.Requirement{{{Scheme: cardverify.Scheme{Kind: cardverify.Bearer, Description: "For agents that the operator has configured."}}}}
+}
+
+func (c *Card) offer(ways []way) cardverify.Requirement {
+	var r cardverify.Requirement
+	for _, w := range ways {
+		var others cardverify.Alternative
+		for _, s := range w.others {
+			others = append(others, cardverify.Demand{Scheme: c.signedOnly(s)})
+		}
+		if !w.token.Kind.Token() && len(others) > 0 {
+			others[0].Scopes = w.scopes.List()
+			r = append(r, others)
+			continue
+		}
+		for _, s := range c.tokenSchemes(w) {
+			r = append(r, append(cardverify.Alternative{{Scheme: s, Scopes: w.scopes.List()}}, others...))
+		}
+	}
+	return r
+}
+
+// signedOnly drops a description that the card's signature does not cover.
+func (c *Card) signedOnly(s cardverify.Scheme) cardverify.Scheme {
+	if !slices.ContainsFunc(c.source.Security.Schemes, func(o cardverify.Scheme) bool { return o.Description == s.Description }) {
+		s.Description = ""
+	}
+	return s
+}
+
+// tokenSchemes returns the schemes that tell how to get a token for w. Their
+// URLs are the trusted issuer's, or a card could send users to log in elsewhere.
+func (c *Card) tokenSchemes(w way) []cardverify.Scheme {
+	token := c.signedOnly(w.token)
+	discovery := func(name, description, issuer string) cardverify.Scheme {
+		return cardverify.Scheme{Name: name, Description: description, Kind: cardverify.OIDC, MetadataURL: strings.TrimRight(issuer, "/") + discoveryPath}
+	}
+	var schemes []cardverify.Scheme
+	switch {
+	case token.Kind == cardverify.Bearer && token.Name != "":
+		return []cardverify.Scheme{token}
+	case token.Kind == cardverify.OIDC && w.named:
+		return []cardverify.Scheme{discovery(token.Name, token.Description, w.issuers[0])}
+	case w.named:
+		// Protocol 1.0 allows one flow in a scheme.
+		for _, flow := range token.Flows {
+			if sound(flow, w.issuers[0]) {
+				one := token
+				one.Flows = []cardverify.Flow{flow}
+				schemes = append(schemes, one)
+			}
+		}
+	}
+	if len(schemes) > 0 {
+		return schemes
+	}
+	schemes = []cardverify.Scheme{{Name: token.Name, Kind: cardverify.Bearer}}
+	for _, issuer := range w.issuers {
+		if issuer != c.agent.set.cfg.PublicURL { // the embedded issuer has no login
+			schemes = append(schemes, discovery("oidc", "", issuer))
+		}
+	}
+	return schemes
+}
+
+// flowURLs are those without which strict clients refuse the whole card.
+var flowURLs = map[string][]string{
+	"authorizationCode": {"authorizationUrl", "tokenUrl"}, "clientCredentials": {"tokenUrl"}, "implicit": {"authorizationUrl"},
+	"password": {"tokenUrl"}, "deviceCode": {"deviceAuthorizationUrl", "tokenUrl"},
+}
+
+func sound(flow cardverify.Flow, issuer string) bool {
+	for _, u := range flow.URLs {
+		if !under(u, issuer) || len(u) > 2048 || strings.ContainsFunc(u, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(flowURLs[flow.Name], func(field string) bool { return flow.URLs[field] == "" })
+}
+
+// ResourceMetadata returns the agent's RFC 9728 document.
+func (a *Agent) ResourceMetadata(resource string) []byte {
+	var issuers []string
+	var scopes tokens.Scopes
+	if card := a.Card(); card != nil {
+		for _, w := range card.ways() {
+			issuers, scopes = append(issuers, w.issuers...), scopes.Union(w.scopes)
+		}
+	}
+	if len(issuers) == 0 {
+		issuers = slices.Clone(a.defaultIssuers())
+	}
+	slices.Sort(issuers)
+	body, _ := json.Marshal(struct { // of strings that are known to be valid
+		Resource string   `json:"resource"`
+		Name     string   `json:"resource_name"`
+		Issuers  []string `json:"authorization_servers,omitempty"`
+		Scopes   []string `json:"scopes_supported,omitempty"`
+		Methods  []string `json:"bearer_methods_supported"`
+	}{resource, a.Name, slices.Compact(issuers), scopes.List(), []string{"header"}})
+	return body
+}

@@ -1,0 +1,227 @@
+package agents
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/store"
+)
+
+const (
+	pinKind = "card"
+	// changedGroup has the pins that were written more than once. Only those are
+	// polled, so that agents whose cards never change cost nothing.
+	changedGroup = "changed"
+
+	// FetchTimeout bounds the fetching of a card and its keys.
+	FetchTimeout = 10 * time.Second
+)
+
+// A pin is what the store remembers of one agent's card.
+type pin struct {
+	Accepted *sighting `json:"accepted"`
+	Held     *sighting `json:"held,omitempty"`
+	// Signed is set once any version was signed. Whoever can replace a card could
+	// otherwise get round its signature by leaving it out.
+	Signed bool `json:"signed"`
+	// Shown is the digest that `card diff` last showed.
+	Shown string `json:"shown,omitempty"`
+
+	version int64
+}
+
+// A sighting is a card as it came, to be verified again under whichever
+// configuration is in force when it is read.
+type sighting struct {
+	Raw    []byte `json:"raw"`
+	Key    []byte `json:"key,omitempty"`
+	Digest string `json:"digest"`
+}
+
+// changesTo compares a card with s, which need not pass today's configuration.
+func (s *sighting) changesTo(card *cardverify.Card) ([]cardverify.Change, error) {
+	source, err := cardverify.NewSource("", cardverify.Options{MaxSize: int64(len(s.Raw))})
+	if err != nil {
+		return nil, err
+	}
+	before, err := source.Reverify(s.Raw, s.Key)
+	if err != nil {
+		return nil, err
+	}
+	return cardverify.Diff(before, card), nil
+}
+
+// Refresh fetches the card. The first is pinned and a later change is held,
+// unless it is harmless. Status tells the outcome.
+func (a *Agent) Refresh(ctx context.Context) {
+	// The pin comes first, so that an accepted card is served while its agent hangs.
+	err := a.update(ctx, nil, nil)
+	if err == nil {
+		err = a.fetch(ctx)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.adopt(a.state.Load().pin, attempt{time.Now(), err})
+}
+
+func (a *Agent) fetch(ctx context.Context) error {
+	fetching, cancel := context.WithTimeout(ctx, FetchTimeout)
+	defer cancel()
+	raw, err := a.Source.Fetch(fetching)
+	if err != nil {
+		return err
+	}
+	card, err := a.Source.Verify(fetching, raw)
+	if err != nil {
+		return err
+	}
+	seen := &sighting{Raw: raw, Digest: card.Digest()}
+	if card.Signature != nil {
+		seen.Key = card.Signature.Key
+	}
+	return a.update(ctx, nil, func(p *pin) error {
+		p.Signed = p.Signed || card.Signature != nil
+		switch {
+		case p.Accepted == nil:
+			p.Accepted = seen
+			return a.acceptable(*p, card)
+		case p.Accepted.Digest == seen.Digest && (card.Signature != nil || !p.Signed):
+			p.Held, p.Shown = nil, ""
+			return nil
+		}
+		changes, err := p.Accepted.changesTo(card)
+		switch {
+		case err == nil && cardverify.Harmless(changes) && a.acceptable(*p, card) == nil:
+			p.Accepted, p.Held, p.Shown = seen, nil, ""
+		case p.Held == nil || p.Held.Digest != seen.Digest:
+			p.Held = seen
+		}
+		return nil
+	})
+}
+
+var errUnsigned = errors.New("signature: the card was once signed, and now is not; if that is meant, accept it with --unsigned")
+
+// acceptable makes the checks that depend on more than the card.
+func (a *Agent) acceptable(p pin, card *cardverify.Card) error {
+	if p.Signed && card.Signature == nil {
+		return errUnsigned
+	}
+	return a.checkIssuers(card)
+}
+
+// ErrNothingHeld is the answer to accepting a card that has not changed.
+var ErrNothingHeld = errors.New("no change is held")
+
+// An Acceptance is an operator's decision to take a held change.
+type Acceptance struct {
+	// Digest is the Status.Held that the operator saw. Empty stands for the one
+	// given to MarkShown or, failing that, for whichever is held.
+	Digest string
+	// Unsigned lets a card that was signed go without a signature.
+	Unsigned bool
+	By       string
+}
+
+// Accept puts the held card in force, and records who did.
+func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
+	now := time.Now()
+	record := &audit.Record{Call: audit.NewID(now), Time: now, Agent: a.Name, Operation: "AcceptCard", Decision: "allow", DecidedBy: d.By}
+	record.Chain = record.Call
+	return a.update(ctx, record, func(p *pin) error {
+		if p.Held == nil {
+			return ErrNothingHeld
+		}
+		// Or an agent could show one change and slip in another.
+		if d.Digest != "" && d.Digest != p.Held.Digest || d.Digest == "" && p.Shown != "" && p.Shown != p.Held.Digest {
+			return fmt.Errorf("the card has changed again since it was shown; see `hopguard card diff %s`", a.Name)
+		}
+		card, err := a.Source.Reverify(p.Held.Raw, p.Held.Key)
+		if err != nil {
+			return err
+		}
+		if d.Unsigned {
+			p.Signed = card.Signature != nil
+		}
+		record.Card = p.Held.Digest
+		p.Accepted, p.Held, p.Shown = p.Held, nil, ""
+		return a.acceptable(*p, card)
+	})
+}
+
+// MarkShown notes which held card the operator has read.
+func (a *Agent) MarkShown(ctx context.Context, digest string) error {
+	return a.update(ctx, nil, func(p *pin) error {
+		p.Shown = digest
+		return nil
+	})
+}
+
+// update reads the pin, stores what edit makes of it, and puts that in force.
+// With no edit it only reads.
+func (a *Agent) update(ctx context.Context, record *audit.Record, edit func(*pin) error) error {
+	if a.URL == "" {
+		return fmt.Errorf("%s has no url, and so no card", a.Name)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for {
+		stored, err := a.readPin(ctx)
+		if err != nil {
+			return fmt.Errorf("reading the pinned card: %w", err)
+		}
+		if edit == nil {
+			return nil
+		}
+		edited := stored
+		if err := edit(&edited); err != nil || edited == stored {
+			return err
+		}
+		if err := a.writePin(ctx, edited, record); err != nil && !errors.Is(err, store.ErrConflict) {
+			return fmt.Errorf("pinning the card: %w", err)
+		} else if err == nil {
+			edit = nil // read it back
+		}
+	}
+}
+
+func (a *Agent) readPin(ctx context.Context) (pin, error) {
+	current := a.state.Load()
+	doc, err := a.set.store.Get(ctx, pinKind, a.pinKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return pin{}, nil
+	}
+	if err != nil || doc.Version == current.pin.version {
+		return current.pin, err
+	}
+	p := pin{version: doc.Version}
+	if err := json.Unmarshal(doc.Value, &p); err != nil {
+		return p, err
+	}
+	a.adopt(p, current.fetch)
+	return p, nil
+}
+
+func (a *Agent) writePin(ctx context.Context, p pin, record *audit.Record) error {
+	value, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	doc := store.Doc{Kind: pinKind, Key: a.pinKey, Value: value, Version: p.version}
+	if p.version != 0 {
+		doc.Group = changedGroup
+	}
+	if record == nil {
+		return a.set.store.Put(ctx, doc)
+	}
+	return a.set.store.Put(ctx, doc, record)
+}

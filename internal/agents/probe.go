@@ -1,0 +1,150 @@
+package agents
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+// The outcomes of a probe, beside success and an agent that cannot be reached.
+var (
+	ErrRejected     = errors.New("the agent rejects hopguard's credential")
+	ErrInconclusive = errors.New("the probe tells nothing")
+)
+
+// Probe tries the agent's configured credential. The agent must have a card.
+func (a *Agent) Probe(ctx context.Context) error {
+	card, secret := a.Card(), a.Credential.Value
+	switch a.Credential.Mode {
+	case config.Minted:
+		return a.ProbeMinted(ctx, card.source, a.set.keys.Keyring, tokens.Mint{Issuer: a.set.cfg.PublicURL, Audience: a.URL, Agent: a.Name})
+	case config.Exchange, config.Forward:
+		return fmt.Errorf("%w: this mode needs a user's token", ErrInconclusive)
+	case config.ClientCredentials:
+		exchanger, err := keys.Exchanger(a.set.cfg, a.Agent)
+		if err != nil {
+			return err
+		}
+		issued, err := exchanger.ClientCredentials(ctx, card.TokenURL(), card.ClientScopes())
+		if err != nil {
+			return err
+		}
+		secret = issued.Token
+	}
+	return a.probe(ctx, card.source.Interfaces[0], func(r *http.Request) { card.Present(r, secret) })
+}
+
+// ProbeMinted tries a token with the issuer, audience and agent of m. It is for
+// no user and joins no chain, so the agent can do nothing with it.
+func (u *Upstream) ProbeMinted(ctx context.Context, card *cardverify.Card, k *tokens.Keyring, m tokens.Mint) error {
+	subject := tokens.Subject{Issuer: tokens.AgentIssuer, ID: "hopguard.probe"}
+	m.Sub = subject.Issuer + "#" + subject.ID
+	m.Grant = tokens.NewGrant(subject, tokens.NewScopes(scopesOf(card)...), time.Now().Add(time.Minute))
+	token, err := k.Mint(m)
+	if err != nil {
+		return err
+	}
+	return u.probe(ctx, card.Interfaces[0], func(r *http.Request) { r.Header.Set("Authorization", "Bearer "+token) })
+}
+
+// probe asks for a task that does not exist. Any answer in A2A's terms shows
+// that the agent took the credential.
+func (u *Upstream) probe(ctx context.Context, i cardverify.Interface, present func(*http.Request)) error {
+	ctx, cancel := context.WithTimeout(ctx, FetchTimeout)
+	defer cancel()
+	q, err := probeRequest(i)
+	if err != nil {
+		return err
+	}
+	req, err := q.Upstream(ctx, i.URL)
+	if err != nil {
+		return err
+	}
+	present(req)
+	resp, err := u.Transport(q.Binding).RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	reply, err := wire.ReadReply(q, resp, wire.Limits{Body: u.limits.Body, Event: u.limits.Event, Depth: u.limits.JSONDepth})
+	if err == nil {
+		_, err = reply.Next()
+	}
+	switch {
+	case errors.Is(err, wire.ErrCredential):
+		return ErrRejected
+	case err != nil:
+		return fmt.Errorf("%w: the answer to GetTask is not A2A: %w", ErrInconclusive, err)
+	}
+	return nil
+}
+
+func probeRequest(i cardverify.Interface) (*wire.Request, error) {
+	r := &http.Request{Method: http.MethodPost, URL: &url.URL{}, Header: http.Header{"Content-Type": {"application/json"}}}
+	q := wire.Detect(r, "")
+	body := `{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"hopguard-probe-` + rand.Text() + `"}}`
+	if err := q.Decode(r, []byte(body), config.DefaultLimits().JSONDepth); err != nil {
+		return nil, err
+	}
+	q.Binding = map[string]wire.Binding{cardverify.JSONRPC: wire.JSONRPC, cardverify.REST: wire.REST, cardverify.GRPC: wire.GRPC}[i.Binding]
+	switch {
+	case i.Version == wire.V1.Version():
+		q.Tenant = i.Tenant
+	case q.Binding == wire.REST:
+		q.Dialect = wire.P03
+	default:
+		q.Dialect = wire.J03
+	}
+	return q, nil
+}
+
+// Advice is the credential for an agent that rejects a minted token.
+type Advice struct {
+	Mode string // config.Minted if no other mode would help
+	Why  string
+	// NeedsKeys is set if the agent verifies minted tokens, which it can only do
+	// while hopguard serves its keys.
+	NeedsKeys bool
+}
+
+func (a Advice) String() string {
+	if a.Mode == config.Minted {
+		return a.Why
+	}
+	return "it needs `credential: {mode: " + a.Mode + "}`, as " + a.Why
+}
+
+// Advise reads from a card what its agent checks.
+func Advise(card *cardverify.Card, publicURL string) Advice {
+	for _, s := range offered(card) {
+		issuer := IssuerOf(s)
+		forUsers := len(s.Flows) == 0 || slices.ContainsFunc(s.Flows, func(f cardverify.Flow) bool { return f.Name != "clientCredentials" })
+		switch {
+		case issuer != "" && names(s, issuer, publicURL):
+			return Advice{Mode: config.Minted, NeedsKeys: true, Why: "its card names hopguard as its issuer, so it must reach " + publicURL + tokens.JWKSPath + " and expect its own url as the audience"}
+		case issuer != "" && forUsers:
+			return Advice{Mode: config.Exchange, Why: "it checks tokens of " + issuer + " (if that is a third party's issuer, use client_credentials)"}
+		case issuer != "":
+			return Advice{Mode: config.ClientCredentials, Why: "it checks clients' tokens of " + issuer + " (if your users log in there, use exchange)"}
+		case s.Kind == cardverify.APIKey || s.Kind == cardverify.Basic:
+			return Advice{Mode: config.Static, Why: "it checks a fixed secret"}
+		case s.Kind == cardverify.MutualTLS:
+			return Advice{Mode: config.Minted, Why: "it checks a client certificate, so set `client_cert`"}
+		}
+	}
+	return Advice{Mode: config.Static, Why: "its card names no issuer (if it checks your issuer's tokens, use exchange; or have it trust " + publicURL + tokens.JWKSPath + ")"}
+}
+
+// Advise is [Advise] for the card in force.
+func (c *Card) Advise() Advice { return Advise(c.source, c.agent.set.cfg.PublicURL) }

@@ -1,0 +1,102 @@
+package agents
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/sanitize"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+type served struct {
+	keyID string
+	body  []byte
+	etag  string
+}
+
+// Served returns the public card for callers that reach hopguard at base, or nil
+// if it cannot be signed. The body is shared, and must not be modified.
+func (c *Card) Served(base string) (body []byte, etag string) {
+	keyID := c.agent.set.keys.Current()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.served[base]; s.keyID == keyID {
+		return s.body, s.etag
+	}
+	front := c.front(base, cardverify.Hybrid)
+	for _, requirements := range c.source.Security.Skills {
+		var offer cardverify.Requirement
+		if gates := c.agent.gatesOf(requirements, true); len(gates) > 0 && !c.agent.thirdParty() {
+			offer = c.offer(c.through(gates, way{}))
+		}
+		front.Skills = append(front.Skills, offer)
+	}
+	// Signatures differ each time. The tag is of what they sign, so replicas agree on it.
+	sum, sign := sha256.New(), front.Sign
+	front.Sign = func(payload []byte) (string, string, error) {
+		sum.Write(payload)
+		return sign(payload)
+	}
+	body, err := c.source.Rewrite(front)
+	if err != nil {
+		c.agent.set.log.Error("cannot sign the card", "agent", c.agent.Name, "cause", err)
+		return nil, ""
+	}
+	sum.Write([]byte(keyID))
+	s := served{keyID, body, fmt.Sprintf(`W/"%x"`, sum.Sum(nil)[:16])}
+	c.served[base] = s
+	return s.body, s.etag
+}
+
+var dialects = map[wire.Dialect]cardverify.Dialect{wire.V1: cardverify.V10, wire.J03: cardverify.V03, wire.P03: cardverify.Proto03}
+
+// Extended checks and rewrites the card that the agent gave an authenticated
+// caller. It may differ for each, so it is not pinned; the endpoints and the
+// security in the result are the public card's, which hopguard enforces.
+func (c *Card) Extended(raw []byte, d wire.Dialect, base string) ([]byte, error) {
+	card, err := c.verifyExtended(raw)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.agent.acceptable(pin{Signed: c.source.Signature != nil}, card); err != nil {
+		return nil, err
+	}
+	return card.Rewrite(c.front(base, dialects[d]))
+}
+
+func (c *Card) verifyExtended(raw []byte) (*cardverify.Card, error) {
+	if signature := c.source.Signature; signature != nil {
+		return c.agent.Source.Reverify(raw, signature.Key)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), FetchTimeout)
+	defer cancel()
+	return c.agent.Source.Verify(ctx, raw)
+}
+
+func (c *Card) front(base string, d cardverify.Dialect) cardverify.Front {
+	a, cfg := c.agent, c.agent.set.cfg
+	secrets := []string{a.Credential.Value, a.Credential.ClientSecret, a.Identity.APIKey}
+	cleaner := sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: slices.DeleteFunc(secrets, func(s string) bool { return s == "" })})
+	front := cardverify.Front{
+		Dialect:    d,
+		URL:        base + strings.TrimPrefix(a.PublicURL, cfg.PublicURL),
+		Interfaces: c.source.Interfaces,
+		Security:   c.Needs(),
+		Clean: func(text string) string {
+			text, _ = cleaner.Clean(text)
+			return text
+		},
+		Sign: func(payload []byte) (string, string, error) {
+			return a.set.keys.SignDetached(base+tokens.JWKSPath, payload)
+		},
+	}
+	if !cfg.Single {
+		front.GRPCTenant = a.Name
+	}
+	return front
+}

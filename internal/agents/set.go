@@ -1,0 +1,159 @@
+// Package agents is the live registry of the configured agents: for each, the
+// card that is in force, what it asks of callers, and how to reach the agent.
+package agents
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/tokens"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 5 * time.Second
+	pollEvery  = time.Second
+)
+
+// A Set is the agents of one configuration.
+type Set struct {
+	cfg   *config.Config
+	store *store.Store
+	keys  *keys.Keys
+	log   *slog.Logger
+
+	all    []*Agent
+	byName map[string]*Agent
+	// generation counts changes of cards, each of which may change what any agent wants.
+	generation atomic.Int64
+}
+
+// New fetches nothing. The agents that previous, if not nil, also has keep their
+// cards, checked again under cfg, so that a reload refuses no call.
+func New(cfg *config.Config, st *store.Store, k *keys.Keys, log *slog.Logger, previous *Set) (*Set, error) {
+	s := &Set{cfg: cfg, store: st, keys: k, log: log, byName: map[string]*Agent{}}
+	for _, name := range cfg.Names() {
+		a, err := newAgent(s, cfg.Agents[name])
+		if err != nil {
+			return nil, fmt.Errorf("agent %s: %w", name, err)
+		}
+		s.all, s.byName[name] = append(s.all, a), a
+		if previous == nil {
+			continue
+		}
+		if old := previous.Get(name); old != nil && a.URL != "" && old.pinKey == a.pinKey {
+			was := old.state.Load()
+			a.adopt(was.pin, was.fetch)
+		}
+	}
+	return s, nil
+}
+
+// Get returns the agent of that name, or nil.
+func (s *Set) Get(name string) *Agent { return s.byName[name] }
+
+// All returns the agents by name, those with no url too.
+func (s *Set) All() []*Agent { return slices.Clone(s.all) }
+
+// Ready reports whether each card has been tried.
+func (s *Set) Ready() bool {
+	return !slices.ContainsFunc(s.all, func(a *Agent) bool { return a.URL != "" && a.state.Load().fetch.at.IsZero() })
+}
+
+// Run keeps the cards current until ctx ends. Each agent has its own loop, so one
+// that hangs delays no other.
+func (s *Set) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for _, a := range s.all {
+		if a.URL != "" {
+			wg.Go(func() { a.run(ctx) })
+		}
+	}
+	for sleep(ctx, pollEvery) {
+		s.poll(ctx)
+	}
+}
+
+func (a *Agent) run(ctx context.Context) {
+	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
+		a.Refresh(ctx)
+		wait := a.Agent.Card.Refresh
+		if a.Card() == nil {
+			wait = min(wait, retry)
+		}
+		// The jitter keeps a thousand agents from being asked at one moment.
+		if !sleep(ctx, wait-rand.N(wait/10+1)) {
+			return
+		}
+	}
+}
+
+// poll takes up what commands and other replicas did to the pins. A failure is
+// left to the next round: no call passes while the store is down.
+func (s *Set) poll(ctx context.Context) {
+	docs, _ := s.store.Docs(ctx, store.DocFilter{Kind: pinKind, Group: changedGroup, KeysOnly: true})
+	for _, doc := range docs {
+		if a := s.Get(pinnedName(doc.Key)); a != nil && a.pinKey == doc.Key && a.state.Load().pin.version != doc.Version {
+			_ = a.update(ctx, nil, nil)
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+type wanted struct {
+	generation int64
+	scopes     tokens.Scopes
+}
+
+// Wanted returns the scopes that a needs, and that those it may call need,
+// transitively. Only accepted cards count, or an agent could widen its own grant
+// by changing its card.
+func (s *Set) Wanted(a *Agent) tokens.Scopes {
+	generation := s.generation.Load()
+	if w := a.wanted.Load(); w != nil && w.generation == generation {
+		return w.scopes
+	}
+	var scopes []string
+	for _, b := range s.reachable(a) {
+		scopes = append(append(scopes, b.Requires...), b.Uses...)
+		if card := b.Card(); card != nil {
+			scopes = append(scopes, card.scopes...)
+		}
+	}
+	w := &wanted{generation, tokens.NewScopes(scopes...)}
+	a.wanted.Store(w)
+	return w.scopes
+}
+
+func (s *Set) reachable(from *Agent) []*Agent {
+	found, seen := []*Agent{from}, map[*Agent]bool{from: true}
+	for i := 0; i < len(found); i++ {
+		for _, name := range found[i].MayCall {
+			if name == "*" {
+				return s.all
+			}
+			if b := s.Get(name); b != nil && !seen[b] {
+				found, seen[b] = append(found, b), true
+			}
+		}
+	}
+	return found
+}

@@ -1,0 +1,123 @@
+package agents
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/hopguard/hopguard/cardverify"
+)
+
+// A State sums up an agent's card.
+type State string
+
+// The states.
+const (
+	CallerOnly State = "none"       // it has no url, and so no card
+	Unverified State = "unverified" // no card is in force, and calls get 503
+	Verified   State = "verified"
+	Held       State = "held"  // a change waits for the operator
+	Stale      State = "stale" // the accepted card is in force, but the last fetch failed
+)
+
+// Status is an agent's card as the operator sees it. Its text may quote the card.
+type Status struct {
+	State   State               `json:"state"`
+	Cause   string              `json:"cause,omitempty"`  // what is wrong, if anything
+	Digest  string              `json:"digest,omitempty"` // of the card in force
+	Signed  bool                `json:"signed"`
+	Held    string              `json:"held,omitempty"` // the digest of the card that waits
+	Changes []cardverify.Change `json:"changes,omitempty"`
+	Checked time.Time           `json:"checked,omitzero"`
+}
+
+type attempt struct {
+	at  time.Time
+	err error
+}
+
+// A state is replaced whole, so that a call sees one card throughout.
+type state struct {
+	pin     pin
+	card    *Card
+	changes []cardverify.Change
+	problem error // why the accepted card is not in force, or the held one cannot be
+	fetch   attempt
+}
+
+// Status reports on the card.
+func (a *Agent) Status() Status {
+	if a.URL == "" {
+		return Status{State: CallerOnly}
+	}
+	s := a.state.Load()
+	status := Status{State: Verified, Changes: s.changes, Checked: s.fetch.at}
+	if err := cmp.Or(s.fetch.err, s.problem); err != nil {
+		status.State, status.Cause = Stale, err.Error()
+	}
+	if s.pin.Held != nil {
+		status.State, status.Held = Held, s.pin.Held.Digest
+	}
+	if s.card == nil {
+		status.State, status.Cause = Unverified, cmp.Or(status.Cause, "the card has not been fetched yet")
+	} else {
+		status.Digest, status.Signed = s.card.Digest, s.card.source.Signature != nil
+	}
+	return status
+}
+
+// adopt puts a pin in force, and logs what that changes.
+func (a *Agent) adopt(p pin, fetch attempt) {
+	before, next := a.Status(), *a.state.Load()
+	changed := next.pin != p
+	if changed {
+		next = a.stateOf(p)
+	}
+	next.fetch = fetch
+	a.state.Store(&next)
+	if changed {
+		a.set.generation.Add(1)
+	}
+
+	after, log := a.Status(), a.set.log.With("agent", a.Name)
+	if after.Digest != before.Digest && after.Digest != "" {
+		log.Info("card in force", "digest", after.Digest, "signed", after.Signed)
+		for _, warning := range next.card.Warnings {
+			log.Warn("card needs attention", "cause", warning)
+		}
+	}
+	if after.Held != before.Held && after.Held != "" {
+		log.Warn("card changed, and the change is held", "see", "hopguard card diff "+a.Name, "take", "hopguard card accept "+a.Name)
+	}
+	switch {
+	case after.Cause == before.Cause || after.Cause == "":
+	case next.card == nil:
+		log.Error("card is not verified, so the agent is not served", "cause", after.Cause)
+	default:
+		log.Warn("card failed, and the accepted one stays in force", "cause", after.Cause)
+	}
+}
+
+func (a *Agent) stateOf(p pin) state {
+	s := state{pin: p}
+	if p.Accepted == nil {
+		return s
+	}
+	var held *cardverify.Card
+	if p.Held != nil {
+		if held, s.problem = a.Source.Reverify(p.Held.Raw, p.Held.Key); s.problem == nil {
+			s.changes, s.problem = p.Accepted.changesTo(held)
+			s.problem = cmp.Or(s.problem, a.acceptable(p, held))
+		}
+	}
+	accepted, err := a.Source.Reverify(p.Accepted.Raw, p.Accepted.Key)
+	if err == nil {
+		err = a.checkIssuers(accepted)
+	}
+	if err != nil {
+		s.problem = fmt.Errorf("the accepted card fails under this configuration: %w", err)
+		return s
+	}
+	s.card = newCard(a, accepted, held)
+	return s
+}
