@@ -1,0 +1,269 @@
+package audit
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+	"time"
+)
+
+// A Log is a view of the stored records, to be searched.
+type Log struct {
+	Blocks []Block // in the order written
+	// Index loads a block's index. It returns nil for one that has been pruned.
+	Index func(block int64) ([]byte, error)
+	// Batches visits the batches that start at the given positions.
+	Batches func(first []Position, visit func(Batch) error) error
+}
+
+func (l *Log) load(b Block) (*index, error) {
+	if b.Index == nil {
+		var err error
+		if b.Index, err = l.Index(b.Number); b.Index == nil {
+			return &index{}, err
+		}
+	}
+	return parseIndex(b.Index)
+}
+
+// bounds turns a filter's times into those of an index.
+func bounds(since, until time.Time) (from, to int64) {
+	// Sub saturates where UnixNano would overflow.
+	from, to = int64(since.Sub(time.Unix(0, 0))), math.MaxInt64
+	if !until.IsZero() {
+		to = int64(until.Sub(time.Unix(0, 0)))
+	}
+	return from, to
+}
+
+var errStop = errors.New("enough records")
+
+// Calls returns the latest record of each call that matches f, oldest first.
+func (l *Log) Calls(f Filter) iter.Seq2[*Record, error] {
+	return func(yield func(*Record, error) bool) {
+		var newest []*Record
+		err := l.search(&f, func(r *Record) bool {
+			if f.Last <= 0 {
+				return yield(r, nil)
+			}
+			newest = append(newest, r)
+			return len(newest) < f.Last
+		})
+		if err != nil && !errors.Is(err, errStop) {
+			yield(nil, err)
+			return
+		}
+		for _, r := range slices.Backward(newest) {
+			if !yield(r, nil) {
+				return
+			}
+		}
+	}
+}
+
+// A scan is a block that a search has opened and not yet passed.
+type scan struct {
+	*index
+	hits []row // in the order of the search
+	end  int64
+}
+
+// search merges the blocks by time: newest first if f.Last is set. Blocks
+// overlap, because a call's outcome is written long after it began, so a row
+// is not passed on until every block that could hold its time is open.
+func (l *Log) search(f *Filter, yield func(*Record) bool) error {
+	from, to := bounds(f.Since, f.Until)
+	blocks := slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from || b.Oldest >= to || b.Oldest > b.Newest })
+	sign, chunk := int64(1), 4096
+	if f.Last > 0 {
+		sign, chunk = -1, min(chunk, f.Last+8)
+	}
+	start := func(b Block) int64 { return min(sign*b.Oldest, sign*b.Newest) }
+	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(start(a), start(b)) })
+
+	var open []*scan
+	var ready []row
+	for i, b := range blocks {
+		x, err := l.load(b)
+		if err != nil {
+			return err
+		}
+		hits := x.match(f, from, to)
+		if sign < 0 {
+			slices.Reverse(hits)
+		}
+		open = append(open, &scan{x, hits, max(sign*b.Oldest, sign*b.Newest)})
+		horizon := int64(math.MaxInt64)
+		if i+1 < len(blocks) {
+			horizon = start(blocks[i+1])
+		}
+		ready = ready[:0]
+		for _, s := range open {
+			for ; len(s.hits) > 0 && sign*s.hits[0].time < horizon; s.hits = s.hits[1:] {
+				if r := s.hits[0]; !s.kinds[r.kind].pending || !superseded(r, open) {
+					ready = append(ready, r)
+				}
+			}
+		}
+		open = slices.DeleteFunc(open, func(s *scan) bool { return s.end < horizon })
+		ready = latest(ready)
+		slices.SortFunc(ready, func(a, b row) int {
+			return int(sign) * cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.position(), b.position()))
+		})
+		for rows := range slices.Chunk(ready, chunk) {
+			if err := l.fetch(rows, f, yield); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// match returns the rows that may pass f.
+func (x *index) match(f *Filter, from, to int64) []row {
+	kinds := make([]bool, len(x.kinds))
+	for i, k := range x.kinds {
+		kinds[i] = wants(f.Agent, k.agent) && wants(f.Decision, k.decision) && wants(f.Reason, k.reason)
+	}
+	subject, task, chain, call := short(f.Subject), short(f.Task), short(f.Chain), fingerprint(f.Call)
+	id, shortID := fingerprint(f.ID), short(f.ID)
+	var hits []row
+	var r row
+	for i := range x.len() {
+		x.read(i, &r)
+		if kinds[r.kind] && r.time >= from && r.time < to &&
+			(f.Subject == "" || r.subject == subject) && (f.Task == "" || r.task == task) &&
+			(f.Chain == "" || r.chain == chain) && (f.Call == "" || r.call == call) &&
+			(f.ID == "" || r.call == id || r.chain == shortID || r.task == shortID) {
+			hits = append(hits, r)
+		}
+	}
+	return hits
+}
+
+// superseded reports whether the outcome of a pending call is in another
+// block, where it may not have matched the filter.
+func superseded(pending row, open []*scan) bool {
+	return slices.ContainsFunc(open, func(s *scan) bool {
+		var r row
+		i := sort.Search(s.len(), func(i int) bool {
+			s.read(i, &r)
+			return compareRows(r, pending) > 0
+		})
+		if i == s.len() {
+			return false
+		}
+		s.read(i, &r)
+		return sameCall(r, pending)
+	})
+}
+
+// fetch reads the records that rows point to, and yields those that match.
+func (l *Log) fetch(rows []row, f *Filter, yield func(*Record) bool) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	slots := make(map[Position]int, len(rows))
+	lastWanted := map[Position]Position{}
+	for i, r := range rows {
+		slots[r.position()] = i
+		lastWanted[r.batch] = max(lastWanted[r.batch], r.position())
+	}
+	records := make([]*Record, len(rows))
+	err := l.Batches(slices.Collect(maps.Keys(lastWanted)), func(b Batch) error {
+		last := lastWanted[b.First]
+		err := b.Each(func(e *Entry) error {
+			if i, ok := slots[e.Position]; ok {
+				records[i] = e.Record()
+			}
+			if e.Position == last {
+				return errStop
+			}
+			return nil
+		})
+		if errors.Is(err, errStop) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, r := range records {
+		if r != nil && f.Match(r) && !yield(r) {
+			return errStop
+		}
+	}
+	return nil
+}
+
+// Edges counts the calls since a time by caller and agent, from the indexes alone.
+func (l *Log) Edges(since time.Time) ([]Edge, error) {
+	from, _ := bounds(since, time.Time{})
+	type call struct {
+		time int64
+		id   uint32
+	}
+	counts := map[kind]int{}
+	pending := map[call]kind{} // counted, unless a later block has their outcome
+	newestPending := int64(math.MinInt64)
+	for _, b := range l.Blocks {
+		if b.Newest < from {
+			continue
+		}
+		x, err := l.load(b)
+		if err != nil {
+			return nil, err
+		}
+		totals := make([]int, len(x.kinds))
+		var r row
+		for i, overlap := 0, newestPending; i < x.len(); i++ {
+			if x.read(i, &r); r.time < from {
+				continue
+			}
+			if r.time <= overlap {
+				delete(pending, call{r.time, r.call})
+			}
+			if x.kinds[r.kind].pending {
+				pending[call{r.time, r.call}] = x.kinds[r.kind]
+				newestPending = max(newestPending, r.time)
+			} else {
+				totals[r.kind]++
+			}
+		}
+		for i, n := range totals {
+			counts[x.kinds[i]] += n
+		}
+	}
+	for _, k := range pending {
+		counts[k]++
+	}
+	return edges(counts), nil
+}
+
+func edges(counts map[kind]int) []Edge {
+	byPair := map[[2]string]Edge{}
+	for k, n := range counts {
+		if n == 0 || !k.call || k.agent == "" {
+			continue
+		}
+		e := byPair[[2]string{k.caller, k.agent}]
+		e.Caller, e.Agent = k.caller, k.agent
+		switch k.decision {
+		case Allow:
+			e.Allowed += n
+		case Hold:
+			e.Held += n
+		default:
+			e.Refused += n
+		}
+		byPair[[2]string{k.caller, k.agent}] = e
+	}
+	return slices.SortedFunc(maps.Values(byPair), func(a, b Edge) int {
+		return cmp.Or(cmp.Compare(a.Caller, b.Caller), cmp.Compare(a.Agent, b.Agent))
+	})
+}

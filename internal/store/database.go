@@ -1,0 +1,133 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"embed"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/pressly/goose/v3"
+)
+
+// timeout is how long a database that hangs can hold up a call.
+const timeout = 5 * time.Second
+
+// A database is all that differs between SQLite and PostgreSQL. They are sent
+// the same SQL. SQLite numbers $1, $2... as it meets them, so each must first
+// appear in order.
+type database struct {
+	reader, writer *sql.DB
+	isolation      sql.IsolationLevel // gives a reader one snapshot
+	// run executes statements in one transaction and one round trip.
+	run   func(work []statement) error
+	close func() error
+}
+
+// A statement is a query if it has scan, which is called for each row.
+type statement struct {
+	sql       string
+	args      []any // each an int64, a blob or a []byte
+	scan      func(scanner) error
+	unchanged func() // called if it affected no row
+}
+
+type scanner interface{ Scan(dest ...any) error }
+
+// A blob is a string stored as bytes. PostgreSQL refuses text with a NUL or
+// bad UTF-8, with which one caller could fail the commits of a whole group.
+type blob string
+
+func (b blob) Value() (driver.Value, error) { return []byte(b), nil }
+
+// A querier is a pool or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+func query(ctx context.Context, q querier, scan func(scanner) error, text string, args ...any) error {
+	rows, err := q.QueryContext(ctx, text, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func into(dest ...any) func(scanner) error {
+	return func(row scanner) error { return row.Scan(dest...) }
+}
+
+// swap executes a statement that must affect a row, or returns ErrConflict.
+func swap(ctx context.Context, q querier, text string, args ...any) error {
+	result, err := q.ExecContext(ctx, text, args...)
+	if err != nil {
+		return err
+	}
+	n, err := result.RowsAffected()
+	if err == nil && n == 0 {
+		return ErrConflict
+	}
+	return err
+}
+
+func (d *database) snapshot(ctx context.Context, read func(querier) error) error {
+	return transact(ctx, d.reader, &sql.TxOptions{ReadOnly: true, Isolation: d.isolation}, read)
+}
+
+func (d *database) update(ctx context.Context, write func(querier) error) error {
+	return transact(ctx, d.writer, nil, write)
+}
+
+func transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, do func(querier) error) error {
+	tx, err := db.BeginTx(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // does nothing after Commit, and the first error is the one to report
+	if err := do(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// raw lends out one of a pool's driver connections.
+func raw[C any](ctx context.Context, db *sql.DB, use func(C) error) error {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Raw(func(c any) error { return use(c.(C)) })
+}
+
+//go:embed migrations
+var migrations embed.FS
+
+// migrate brings db up to date. The caller keeps other processes out meanwhile.
+func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string) error {
+	files, err := fs.Sub(migrations, "migrations/"+folder)
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, db, files, goose.WithTableName("hopguard_format"))
+	if err != nil {
+		return err
+	}
+	current, known, err := provider.GetVersions(ctx)
+	if err == nil && current > known {
+		return fmt.Errorf("it has format %d, from a newer release of hopguard; this one knows formats up to %d\nhint: upgrade hopguard, or restore a backup from before the upgrade", current, known)
+	}
+	if err == nil && current < known {
+		_, err = provider.Up(ctx)
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/audit"
+)
+
+// A Doc is a value that changes seldom: a key, a pin, an approval. Only its
+// Value is encrypted.
+type Doc struct {
+	Kind, Key, Group string
+	Value            []byte
+	Version          int64
+	Due              time.Time // for DocFilter.DueBy; zero is never
+	Expires          time.Time // when it stops existing; zero is never
+}
+
+// A DocFilter selects documents of one Kind.
+type DocFilter struct {
+	Kind, Group string
+	Prefix      string    // of Key
+	DueBy       time.Time // only those due by then, the longest due first
+	Limit       int
+	KeysOnly    bool // all but Value
+}
+
+// label ties a value to its place, or whoever can write to the database could
+// copy an approved call's document over another's.
+func (d *Doc) label() []byte {
+	return audit.AppendField(audit.AppendField(nil, d.Kind), d.Key)
+}
+
+// Get returns a document, or ErrNotFound.
+func (s *Store) Get(ctx context.Context, kind, key string) (Doc, error) {
+	docs, err := s.docs(ctx, kind, false, ` AND key = $3`, blob(key))
+	if err != nil {
+		return Doc{}, err
+	}
+	if len(docs) == 0 {
+		return Doc{}, ErrNotFound
+	}
+	return docs[0], nil
+}
+
+// Docs returns the documents that match f, in order of Key.
+func (s *Store) Docs(ctx context.Context, f DocFilter) ([]Doc, error) {
+	var where string
+	var args []any
+	and := func(test string, arg any) {
+		args = append(args, arg)
+		where += " AND " + test + " $" + strconv.Itoa(len(args)+2)
+	}
+	order := " ORDER BY key"
+	if f.Group != "" {
+		and("grp =", blob(f.Group))
+	}
+	if f.Prefix != "" {
+		and("key >=", blob(f.Prefix))
+		and("key <", blob(f.Prefix+"\xff")) // no UTF-8 has that byte
+	}
+	if !f.DueBy.IsZero() {
+		and("due <=", f.DueBy.UnixMicro())
+		order = " ORDER BY due, key"
+	}
+	if f.Limit > 0 {
+		order += " LIMIT " + strconv.Itoa(f.Limit)
+	}
+	return s.docs(ctx, f.Kind, f.KeysOnly, where+order, args...)
+}
+
+func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, rest string, args ...any) (docs []Doc, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	value := "value"
+	if keysOnly {
+		value = "NULL"
+	}
+	err = query(ctx, s.db.reader, func(row scanner) error {
+		d := Doc{Kind: kind}
+		var due, expires int64
+		var sealed []byte
+		if err := row.Scan(&d.Key, &d.Group, &d.Version, &due, &expires, &sealed); err != nil {
+			return err
+		}
+		d.Due, d.Expires = fromDeadline(due), fromDeadline(expires)
+		if !keysOnly {
+			if d.Value, err = s.box.Open(nil, nil, sealed, d.label()); err != nil {
+				return fmt.Errorf("cannot decrypt the stored %s: it was altered, or written under another secret\nhint: `secret` (or hopguard.key) must be the one that the database was made with", kind)
+			}
+		}
+		docs = append(docs, d)
+		return nil
+	}, `SELECT key, grp, version, due, expires, `+value+` FROM docs WHERE kind = $1 AND expires > $2`+rest,
+		append([]any{kind, time.Now().UnixMicro()}, args...)...)
+	return docs, err
+}
+
+// Put creates d if its Version is 0, and otherwise replaces that version with
+// the next. It returns ErrConflict if the document is not as expected. The
+// records are stored if and only if d is.
+//
+// A new document has version 1, unless it takes the place of an expired one:
+// then it counts on, so that whoever read the old one cannot overwrite it.
+func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	text := `INSERT INTO docs (grp, due, expires, value, kind, key, version) VALUES ($1, $2, $3, $4, $5, $6, 1)
+		ON CONFLICT (kind, key) DO UPDATE SET grp = $1, due = $2, expires = $3, value = $4, version = docs.version + 1
+		WHERE docs.expires <= $7`
+	args := []any{blob(d.Group), toDeadline(d.Due), toDeadline(d.Expires), s.box.Seal(nil, nil, d.Value, d.label()), d.Kind, blob(d.Key), time.Now().UnixMicro()}
+	if d.Version != 0 {
+		text = `UPDATE docs SET grp = $1, due = $2, expires = $3, value = $4, version = version + 1
+			WHERE kind = $5 AND key = $6 AND expires > $7 AND version = $8`
+		args = append(args, d.Version)
+	}
+	if len(records) == 0 {
+		return swap(ctx, s.db.writer, text, args...)
+	}
+
+	encoded := make([][]byte, len(records))
+	for i, r := range records {
+		encoded[i] = r.Encode(nil)
+	}
+	s.actionsMu.Lock()
+	defer s.actionsMu.Unlock()
+	before := s.actions
+	work, err := s.appendRecords(&s.actions, nil, encoded)
+	if err != nil {
+		return err
+	}
+	err = s.db.update(ctx, func(tx querier) error {
+		err := swap(ctx, tx, text, args...)
+		for i := 0; err == nil && i < len(work); i++ {
+			err = swap(ctx, tx, work[i].sql, work[i].args...)
+		}
+		return err
+	})
+	if errors.Is(err, ErrConflict) {
+		s.actions = before
+	} else {
+		s.appended(&s.actions, len(records), err)
+	}
+	return err
+}
+
+// Delete removes a document, if it is there.
+func (s *Store) Delete(ctx context.Context, kind, key string) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_, err := s.db.writer.ExecContext(ctx, `DELETE FROM docs WHERE kind = $1 AND key = $2`, kind, blob(key))
+	return err
+}

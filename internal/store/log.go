@@ -1,0 +1,160 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/hopguard/hopguard/internal/audit"
+)
+
+// batchSize is the most records in one row.
+const batchSize = 1024
+
+// A logWriter appends to one chain. The zero value starts a new one.
+type logWriter struct {
+	chain audit.Chain
+	body  []byte
+}
+
+// appendRecords adds to work the statements that store encoded records.
+func (s *Store) appendRecords(w *logWriter, work []statement, records [][]byte) ([]statement, error) {
+	if len(records) == 0 {
+		return work, nil
+	}
+	at := w.chain.Position
+	if _, broken := s.broken.Load(at.Writer()); at == 0 || broken || at.Seq()+int64(len(records)) >= audit.MaxSeq {
+		writer, err := s.newWriter()
+		if err != nil {
+			return nil, err
+		}
+		w.chain = audit.Chain{Link: audit.Link{Position: audit.At(writer, 0)}, Key: s.key}
+	}
+	w.body = w.body[:0]
+	for batch := range slices.Chunk(records, batchSize) {
+		first, start := w.chain.Position+1, len(w.body)
+		w.body = w.chain.Append(w.body, batch)
+		work = append(work, statement{sql: `INSERT INTO audit_batches (first, body) VALUES ($1, $2)`, args: []any{int64(first), w.body[start:]}})
+	}
+	return work, nil
+}
+
+func (s *Store) newWriter() (id int64, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	err = s.db.update(ctx, func(tx querier) error {
+		return query(ctx, tx, into(&id), `INSERT INTO audit_writers (sealed, hash) VALUES (0, $1) RETURNING id`, make([]byte, len(audit.Hash{})))
+	})
+	return id, err
+}
+
+// appended follows the transaction that stored n records. One that failed may
+// have been committed all the same, so that chain's end is unknown.
+func (s *Store) appended(w *logWriter, n int, err error) {
+	switch {
+	case n == 0:
+	case err != nil:
+		*w = logWriter{}
+	case s.unsealed.Add(int64(n)) >= int64(s.blockSize):
+		signal(s.blockFull)
+	}
+}
+
+func scanBatch(visit func(audit.Batch) error) func(scanner) error {
+	return func(row scanner) error {
+		var b audit.Batch
+		if err := row.Scan(&b.First, &b.Body); err != nil {
+			return err
+		}
+		return visit(b)
+	}
+}
+
+var errEnough = errors.New("enough batches")
+
+// batches visits the batches that start after one position and up to another,
+// until visit returns an error. It holds no query open meanwhile.
+func batches(ctx context.Context, q querier, after, last audit.Position, visit func(audit.Batch) error) error {
+	const pageSize = 512
+	var page []audit.Batch
+	collect := scanBatch(func(b audit.Batch) error { page = append(page, b); return nil })
+	for {
+		page = page[:0]
+		err := query(ctx, q, collect, `SELECT first, body FROM audit_batches WHERE first > $1 AND first <= $2 ORDER BY first LIMIT $3`, int64(after), int64(last), pageSize)
+		for i := 0; err == nil && i < len(page); i++ {
+			err, after = visit(page[i]), page[i].First
+		}
+		if errors.Is(err, errEnough) {
+			return nil
+		}
+		if err != nil || len(page) < pageSize {
+			return err
+		}
+	}
+}
+
+func chainEnd(p audit.Position) audit.Position { return audit.At(p.Writer(), audit.MaxSeq) }
+
+// The positions of writer w's records, in SQL.
+const (
+	chainStartSQL = `w.id * 4294967296`
+	chainEndSQL   = `w.id * 4294967296 + 4294967295`
+)
+
+// tails returns, for each chain with records that no block covers, the link
+// that they follow.
+func tails(ctx context.Context, q querier) (links []audit.Link, err error) {
+	err = query(ctx, q, func(row scanner) error {
+		var l audit.Link
+		var hash []byte
+		err := row.Scan(&l.Position, &hash)
+		copy(l.Hash[:], hash)
+		links = append(links, l)
+		return err
+	}, `SELECT `+chainStartSQL+` + w.sealed, w.hash FROM audit_writers w
+		WHERE (SELECT min(first) FROM audit_batches WHERE first > `+chainStartSQL+` + w.sealed) <= `+chainEndSQL+` ORDER BY w.id`)
+	return links, err
+}
+
+// A storedBlock is a row of audit_blocks.
+type storedBlock struct {
+	audit.Block
+	tag        []byte
+	checkpoint string
+}
+
+// block returns the first block that the rest of a query selects, or nil.
+func block(ctx context.Context, q querier, rest string, args ...any) (b *storedBlock, err error) {
+	err = query(ctx, q, func(row scanner) error {
+		b = new(storedBlock)
+		return row.Scan(&b.Number, &b.Oldest, &b.Newest, &b.tag, &b.checkpoint, &b.Index)
+	}, `SELECT number, oldest, newest, tag, checkpoint, idx FROM audit_blocks `+rest+` LIMIT 1`, args...)
+	return b, err
+}
+
+func newestBlock(ctx context.Context, q querier) (*storedBlock, error) {
+	return block(ctx, q, `ORDER BY number DESC`)
+}
+
+// eachBlock visits the blocks in order, until visit returns an error.
+func eachBlock(ctx context.Context, q querier, visit func(*storedBlock) error) error {
+	b, err := block(ctx, q, `ORDER BY number`)
+	for err == nil && b != nil {
+		if err = visit(b); err == nil {
+			b, err = block(ctx, q, `WHERE number > $1 ORDER BY number`, b.Number)
+		}
+	}
+	return err
+}
+
+// followSpan checks a span's records, and visits each with its link.
+func (s *Store) followSpan(ctx context.Context, q querier, span audit.Span, visit func(*audit.Entry, audit.Link) error) error {
+	chain := audit.Chain{Link: span.From(), Key: s.key}
+	err := batches(ctx, q, chain.Position, span.To().Position, func(b audit.Batch) error {
+		return chain.Follow(b, func(e *audit.Entry) error { return visit(e, chain.Link) })
+	})
+	if err != nil {
+		return err
+	}
+	return chain.Reached(span)
+}

@@ -1,0 +1,76 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+)
+
+func openPostgres(ctx context.Context, o Options) (*database, error) {
+	if o.Secret == "" {
+		return nil, errors.New("`database` needs `secret`, which encrypts the keys in it")
+	}
+	config, err := pgx.ParseConfig(o.Database)
+	if err != nil {
+		// The parser's message can quote the password.
+		return nil, errors.New("`database` is not a PostgreSQL URL\nhint: write it as postgres://USER:PASSWORD@HOST/NAME, with special characters percent-encoded")
+	}
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, timeout)
+	// Calls have a connection of their own, so that no query can starve them.
+	calls, pool := stdlib.OpenDB(*config), stdlib.OpenDB(*config)
+	pool.SetMaxOpenConns(8)
+	pool.SetMaxIdleConns(8)
+	d := &database{
+		reader: pool, writer: pool, isolation: sql.LevelRepeatableRead,
+		run:   func(work []statement) error { return runBatch(calls, work) },
+		close: func() error { return errors.Join(calls.Close(), pool.Close()) },
+	}
+	// Replicas that start together take turns.
+	err = d.update(ctx, func(tx querier) error {
+		const lock = 0x686f706775617264 // "hopguard"
+		if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(lock)); err != nil {
+			return err
+		}
+		return migrate(ctx, pool, goose.DialectPostgres, "postgres")
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot open the database %q on %s: %w", config.Database, config.Host, err), d.close())
+	}
+	return d, nil
+}
+
+// runBatch pipelines the statements, which makes them one implicit transaction.
+func runBatch(db *sql.DB, work []statement) error {
+	var batch pgx.Batch
+	for _, st := range work {
+		queued := batch.Queue(st.sql, st.args...)
+		switch {
+		case st.scan != nil:
+			queued.Query(func(rows pgx.Rows) error {
+				for rows.Next() {
+					if err := st.scan(rows); err != nil {
+						return err
+					}
+				}
+				return rows.Err()
+			})
+		case st.unchanged != nil:
+			queued.Exec(func(tag pgconn.CommandTag) error {
+				if tag.RowsAffected() == 0 {
+					st.unchanged()
+				}
+				return nil
+			})
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return raw(ctx, db, func(c *stdlib.Conn) error { return c.Conn().SendBatch(ctx, &batch).Close() })
+}

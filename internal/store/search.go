@@ -1,0 +1,175 @@
+package store
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/audit"
+)
+
+// Calls returns the latest record of each call that matches f, oldest first.
+func (s *Store) Calls(ctx context.Context, f audit.Filter) iter.Seq2[*audit.Record, error] {
+	return func(yield func(*audit.Record, error) bool) {
+		var log *audit.Log
+		err := s.db.snapshot(ctx, func(tx querier) (err error) {
+			log, err = s.view(ctx, tx)
+			return err
+		})
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		log.Calls(f)(yield)
+	}
+}
+
+// Chains returns the calls of each chain that has a call, chain or task of
+// this id, oldest first within a chain, for audit.Tree.
+func (s *Store) Chains(ctx context.Context, id string) ([]*audit.Record, error) {
+	var chains []string
+	var records []*audit.Record
+	if id == "" {
+		return nil, nil
+	}
+	for r, err := range s.Calls(ctx, audit.Filter{ID: id}) {
+		if err != nil {
+			return nil, err
+		}
+		if r.Chain == "" { // refused before it joined one
+			records = append(records, r)
+		} else if !slices.Contains(chains, r.Chain) {
+			chains = append(chains, r.Chain)
+		}
+	}
+	for _, chain := range chains {
+		for r, err := range s.Calls(ctx, audit.Filter{Chain: chain}) {
+			if err != nil {
+				return nil, err
+			}
+			records = append(records, r)
+		}
+	}
+	return records, nil
+}
+
+// Edges counts the calls since a time, by caller and agent.
+func (s *Store) Edges(ctx context.Context, since time.Time) ([]audit.Edge, error) {
+	var log *audit.Log
+	err := s.db.snapshot(ctx, func(tx querier) (err error) {
+		log, err = s.view(ctx, tx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return log.Edges(since)
+}
+
+// view reads what may yet change: the newest block, and the unsigned records,
+// which it indexes. The rest is read as the search needs it.
+func (s *Store) view(ctx context.Context, tx querier) (*audit.Log, error) {
+	log := &audit.Log{
+		Index: func(block int64) (index []byte, err error) {
+			err = query(ctx, s.db.reader, into(&index), `SELECT idx FROM audit_blocks WHERE number = $1`, block)
+			return index, err
+		},
+		Batches: func(first []audit.Position, visit func(audit.Batch) error) error {
+			var list []byte
+			for _, p := range first {
+				list = strconv.AppendInt(append(list, ','), int64(p), 10)
+			}
+			return query(ctx, s.db.reader, scanBatch(visit), `SELECT first, body FROM audit_batches WHERE first IN (`+string(list[1:])+`)`)
+		},
+	}
+	err := query(ctx, tx, func(row scanner) error {
+		var b audit.Block
+		err := row.Scan(&b.Number, &b.Oldest, &b.Newest)
+		log.Blocks = append(log.Blocks, b)
+		return err
+	}, `SELECT number, oldest, newest FROM audit_blocks ORDER BY number`)
+	if err != nil {
+		return nil, err
+	}
+	if newest, err := newestBlock(ctx, tx); err != nil {
+		return nil, err
+	} else if newest != nil {
+		log.Blocks[len(log.Blocks)-1] = newest.Block
+	}
+
+	var index audit.Indexer
+	links, err := tails(ctx, tx)
+	for i := 0; err == nil && i < len(links); i++ {
+		err = batches(ctx, tx, links[i].Position, chainEnd(links[i].Position), func(b audit.Batch) error {
+			if index.Len() >= s.blockSize {
+				log.Blocks = append(log.Blocks, index.Block())
+			}
+			return b.Each(func(e *audit.Entry) error { index.Add(e); return nil })
+		})
+	}
+	log.Blocks = append(log.Blocks, index.Block())
+	return log, err
+}
+
+// Follow visits what Calls would return, and then each call that matches f as
+// it ends, until ctx does. idle is called whenever it has caught up.
+func (s *Store) Follow(ctx context.Context, f audit.Filter, visit func(*audit.Record) error, idle func() error) error {
+	var log *audit.Log
+	var seen map[int64]audit.Position
+	err := s.db.snapshot(ctx, func(tx querier) (err error) {
+		if seen, err = lastBatches(ctx, tx); err == nil {
+			log, err = s.view(ctx, tx)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for r, err := range log.Calls(f) {
+		if err == nil {
+			err = visit(r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	ended := func(e *audit.Entry) error {
+		if r := e.Record(); !e.Pending() && f.Match(r) {
+			return visit(r)
+		}
+		return nil
+	}
+	for tick := time.Tick(250 * time.Millisecond); ; {
+		if err := idle(); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-tick:
+		}
+		now, err := lastBatches(ctx, s.db.reader)
+		for writer, last := range now {
+			if err == nil && last > seen[writer] {
+				err = batches(ctx, s.db.reader, max(seen[writer], audit.At(writer, 0)), last, func(b audit.Batch) error { return b.Each(ended) })
+			}
+		}
+		if err != nil {
+			return err
+		}
+		seen = now
+	}
+}
+
+// lastBatches returns where each writer's last batch starts.
+func lastBatches(ctx context.Context, q querier) (map[int64]audit.Position, error) {
+	last := map[int64]audit.Position{}
+	return last, query(ctx, q, func(row scanner) error {
+		var p audit.Position
+		err := row.Scan(&p)
+		last[p.Writer()] = p
+		return err
+	}, `SELECT coalesce((SELECT max(first) FROM audit_batches WHERE first > `+chainStartSQL+` AND first <= `+chainEndSQL+`), 0) FROM audit_writers w`)
+}

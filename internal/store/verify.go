@@ -1,0 +1,112 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/hopguard/hopguard/internal/audit"
+)
+
+// Verify checks the whole audit log as it is at one moment: each record, and
+// everything that a search relies on to find it. What it finds wrong is an
+// *audit.Tampered.
+func (s *Store) Verify(ctx context.Context, v *audit.Verifier) (report audit.Report, err error) {
+	err = s.db.snapshot(ctx, func(tx querier) error {
+		var index audit.Indexer
+		if err := eachBlock(ctx, tx, func(b *storedBlock) error { return s.verifyBlock(ctx, tx, v, b, &index) }); err != nil {
+			return err
+		}
+		if err := s.verifyTails(ctx, tx, v); err != nil {
+			return err
+		}
+		if report, err = v.Finish(); err != nil {
+			return err
+		}
+		return findStray(ctx, tx, v.Chains())
+	})
+	return report, err
+}
+
+func (s *Store) verifyBlock(ctx context.Context, tx querier, v *audit.Verifier, b *storedBlock, index *audit.Indexer) error {
+	if _, err := s.trusted(b); err != nil {
+		return err
+	}
+	c, err := v.Block(b.checkpoint)
+	if err != nil {
+		return err
+	}
+	for _, span := range c.Spans {
+		if err := v.Resume(span.From()); err != nil {
+			return err
+		}
+		err := s.followSpan(ctx, tx, span, func(e *audit.Entry, at audit.Link) error {
+			index.Add(e)
+			return v.Record(at, true)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if want := index.Block(); want.Oldest != b.Oldest || want.Newest != b.Newest || !bytes.Equal(want.Index, b.Index) {
+		return &audit.Tampered{Problem: fmt.Sprintf("the index of block %d was edited, so searches may miss its records", b.Number)}
+	}
+	return nil
+}
+
+func (s *Store) verifyTails(ctx context.Context, tx querier, v *audit.Verifier) error {
+	links, err := tails(ctx, tx)
+	for i := 0; err == nil && i < len(links); i++ {
+		chain := audit.Chain{Link: links[i], Key: s.key}
+		if err := v.Resume(chain.Link); err != nil {
+			return err
+		}
+		err = batches(ctx, tx, chain.Position, chainEnd(chain.Position), func(b audit.Batch) error {
+			return chain.Follow(b, func(*audit.Entry) error { return v.Record(chain.Link, false) })
+		})
+	}
+	return err
+}
+
+// findStray looks for records outside the chains that were followed.
+func findStray(ctx context.Context, tx querier, chains []audit.Span) error {
+	between := func(after, last audit.Position) error {
+		return batches(ctx, tx, after, last, func(b audit.Batch) error {
+			return &audit.Tampered{Position: b.First, Problem: "belongs to no chain: it was inserted, or hidden from searches"}
+		})
+	}
+	after := audit.Position(math.MinInt64)
+	for _, chain := range chains {
+		if err := between(after, chain.From().Position); err != nil {
+			return err
+		}
+		after = chain.To().Position
+	}
+	return between(after, math.MaxInt64)
+}
+
+// Export signs what is unsigned, and writes the log for audit.VerifyExport. It
+// stops at the first record that was tampered with.
+func (s *Store) Export(ctx context.Context, w io.Writer) error {
+	if err := s.Checkpoint(ctx); err != nil {
+		return err
+	}
+	out := audit.NewExporter(w)
+	// No snapshot: a slow reader of w must not keep SQLite's WAL from being reused.
+	err := eachBlock(ctx, s.db.reader, func(b *storedBlock) error {
+		c, err := s.trusted(b)
+		if err == nil {
+			err = out.Block(b.checkpoint)
+		}
+		for i := 0; err == nil && i < len(c.Spans); i++ {
+			err = s.followSpan(ctx, s.db.reader, c.Spans[i], func(e *audit.Entry, at audit.Link) error { return out.Record(e.Record(), at) })
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return out.Flush()
+}
