@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 )
@@ -84,6 +84,7 @@ agents:
     <<: *base
     side_effects: false
     model: false
+    credential: {mode: client_credentials, client_id: c, client_secret: s, scopes: [hotels:search, api://x/.default]}
     keep_metadata: [k]
     standing_scopes: []
     issuers: [https://id.example]
@@ -104,6 +105,7 @@ agents:
 	same(t, "standing scopes", [][]string{a.StandingScopes, b.StandingScopes}, [][]string{nil, {}})
 	same(t, "issuers", b.Issuers, []string{"https://id.example/"})
 	same(t, "identity", b.Identity, Identity{APIKey: "x\nanonymous: true # ${OTHER}", Subject: "${KEY}", ClientID: "0070", Issuer: "https://id.example/"})
+	same(t, "scopes", b.Credential.Scopes, []string{"hotels:search", "api://x/.default"})
 	same(t, "headers", b.Headers, Headers{Pass: []string{"Accept-Language"}, Subject: "X-Forwarded-User"})
 }
 
@@ -127,7 +129,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	} {
 		same(t, name, mustLoad(t, dir, text), want)
 	}
-	if _, err := loadIn(t, dir, strings.ReplaceAll(clean, "é", "\xe9")); err == nil || !strings.Contains(err.Error(), "not UTF-8") {
+	if _, err := loadIn(t, dir, strings.ReplaceAll(clean, "é", "\xe9")); err == nil || !strings.Contains(err.Error(), "as UTF-8") {
 		t.Errorf("Latin-1: %v", err)
 	}
 }

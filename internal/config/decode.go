@@ -1,24 +1,23 @@
 package config
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"go.yaml.in/yaml/v3"
 )
 
 // A decoder fills Config from YAML's syntax tree. Working on the tree gives each
@@ -27,64 +26,52 @@ import (
 type decoder struct {
 	*source
 	file, dir string
-	anchors   map[string]ast.Node
 }
 
-func decode(src *source, file, dir string, raw []byte, cfg *Config) {
-	raw, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if err != nil || !utf8.Valid(raw) {
-		src.fail("", "the file is not UTF-8\nhint: save it again in that encoding")
-		return
+// syntaxError finds the line and the message. It leaves out the name of an unknown
+// anchor, which may be a secret that starts with *.
+var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*?)(?: '.*' referenced)?$`)
+
+func decode(src *source, file, dir string, text []byte, cfg *Config) {
+	d := &decoder{source: src, file: file, dir: dir}
+	var first, second yaml.Node
+	documents := yaml.NewDecoder(bytes.NewReader(text))
+	err := documents.Decode(&first)
+	if err == nil {
+		d.value("", "", first.Content[0], reflect.ValueOf(cfg).Elem())
+		err = documents.Decode(&second)
 	}
-	d := &decoder{source: src, file: file, dir: dir, anchors: map[string]ast.Node{}}
-	parsed, err := parser.ParseBytes([]byte(strings.ReplaceAll(string(raw), "\r\n", "\n")), 0)
-	if err != nil {
-		// The library's own text shows the lines around, which may hold secrets.
-		place, message := file, "not YAML"
-		if e, ok := errors.AsType[yaml.Error](err); ok && e.GetToken() != nil {
-			place, message = fmt.Sprintf("%s:%d", file, e.GetToken().Position.Line), e.GetMessage()
-		}
-		d.failAt(place, "%s\nhint: indent with spaces, write each key once, and quote \"*\" and \"${NAME}\" inside [ ] and { }", message)
-		return
-	}
-	docs := slices.DeleteFunc(parsed.Docs, func(doc *ast.DocumentNode) bool {
-		return doc.Body == nil || doc.Body.Type() == ast.DirectiveType
-	})
-	if len(docs) > 1 {
-		d.failAt(d.place(docs[1].Body), "a second YAML document starts here\nhint: remove the --- above it")
-	} else if len(docs) == 1 {
-		d.value("", "", docs[0].Body, reflect.ValueOf(cfg).Elem())
+	switch {
+	case errors.Is(err, io.EOF):
+	case err != nil:
+		m := syntaxError.FindStringSubmatch(err.Error())
+		d.failAt(strings.TrimSuffix(file+":"+m[1], ":"), "%s\nhint: save the file as UTF-8, indent with spaces, quote \"*\", and quote \"${NAME}\" inside [ ] and { }", m[2])
+	case second.Content[0].Tag != nullTag:
+		d.failAt(d.place(&second), "a second YAML document starts here\nhint: remove the ---")
 	}
 }
 
-func (d *decoder) place(n ast.Node) string {
-	return fmt.Sprintf("%s:%d", d.file, n.GetToken().Position.Line)
-}
+const nullTag, mergeTag = "!!null", "!!merge"
 
-// resolve follows anchors and aliases.
-func (d *decoder) resolve(n ast.Node) ast.Node {
-	switch n := n.(type) {
-	case *ast.AnchorNode:
-		d.anchors[n.Name.GetToken().Value] = n.Value
-		return n.Value
-	case *ast.AliasNode:
-		if target, ok := d.anchors[n.Value.GetToken().Value]; ok {
-			return target
-		}
-		d.failAt(d.place(n), "an alias has no anchor above it\nhint: quote a value that starts with *")
+func (d *decoder) place(n *yaml.Node) string { return fmt.Sprintf("%s:%d", d.file, n.Line) }
+
+// resolve follows an alias.
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
 	}
 	return n
 }
 
-func (d *decoder) value(key string, tag reflect.StructTag, n ast.Node, v reflect.Value) {
+func (d *decoder) value(key string, tag reflect.StructTag, n *yaml.Node, v reflect.Value) {
 	if v.Kind() == reflect.Pointer {
 		v.Set(reflect.New(v.Type().Elem()))
 		v = v.Elem()
 	}
-	n = d.resolve(n)
+	n = resolve(n)
 	switch {
 	case d.err != nil:
-	case n.Type() == ast.NullType && v.Kind() != reflect.String:
+	case n.Tag == nullTag && v.Kind() != reflect.String:
 		// As if the key were not there: `side_effects:` has not said false.
 		if key != "" && v.Kind() != reflect.Struct {
 			delete(d.places, key)
@@ -94,7 +81,7 @@ func (d *decoder) value(key string, tag reflect.StructTag, n ast.Node, v reflect
 		for _, e := range d.entries(key, n, 0) {
 			item := reflect.New(v.Type().Elem()).Elem()
 			d.entry(key, "", e, item)
-			v.SetMapIndex(reflect.ValueOf(name(e)), item)
+			v.SetMapIndex(reflect.ValueOf(e.key.Value), item)
 		}
 	case v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[netip.Prefix]():
 		d.fields(key, n, v)
@@ -107,40 +94,37 @@ func (d *decoder) value(key string, tag reflect.StructTag, n ast.Node, v reflect
 	}
 }
 
-func name(e *ast.MappingValueNode) string { return e.Key.GetToken().Value }
+type pair struct{ key, value *yaml.Node }
 
-// entries returns a mapping's own entries and those that `<<` merges into it.
-func (d *decoder) entries(key string, n ast.Node, merges int) []*ast.MappingValueNode {
-	mapping, ok := n.(*ast.MappingNode)
-	if !ok || merges > 10 {
-		d.fail(key, "%s must be made of `key: value` lines", strings.TrimSpace(key+" section"))
+// entries returns a mapping's own entries, and then those that `<<` adds.
+func (d *decoder) entries(key string, n *yaml.Node, merges int) []pair {
+	if n.Kind != yaml.MappingNode || merges > 10 || d.err != nil {
+		d.fail(key, "%s must be made of `key: value` lines", cmp.Or(key, "the file"))
 		return nil
 	}
-	var all []*ast.MappingValueNode
-	for _, e := range mapping.Values {
-		if !e.Key.IsMergeKey() {
-			all = append(all, e)
-			continue
-		}
-		for _, merged := range d.entries(key, d.resolve(e.Value), merges+1) {
-			if !slices.ContainsFunc(mapping.Values, func(own *ast.MappingValueNode) bool { return name(own) == name(merged) }) {
-				all = append(all, merged)
-			}
+	var own, merged []pair
+	for p := range slices.Chunk(n.Content, 2) {
+		if p[0].Tag == mergeTag {
+			merged = append(merged, d.entries(key, resolve(p[1]), merges+1)...)
+		} else {
+			own = append(own, pair{resolve(p[0]), p[1]})
 		}
 	}
-	return all
+	return append(own, slices.DeleteFunc(merged, func(m pair) bool {
+		return slices.ContainsFunc(own, func(o pair) bool { return o.key.Value == m.key.Value })
+	})...)
 }
 
-func (d *decoder) entry(parent string, tag reflect.StructTag, e *ast.MappingValueNode, v reflect.Value) {
-	key := strings.TrimPrefix(parent+"."+name(e), ".")
+func (d *decoder) entry(parent string, tag reflect.StructTag, e pair, v reflect.Value) {
+	key := strings.TrimPrefix(parent+"."+e.key.Value, ".")
 	if d.has(key) {
-		d.failAt(d.place(e.Key), "%s is set twice", key)
+		d.failAt(d.place(e.key), "%s is set twice", key)
 	}
-	d.places[key] = d.place(e.Key)
-	d.value(key, tag, e.Value, v)
+	d.places[key] = d.place(e.key)
+	d.value(key, tag, e.value, v)
 }
 
-func (d *decoder) fields(key string, n ast.Node, v reflect.Value) {
+func (d *decoder) fields(key string, n *yaml.Node, v reflect.Value) {
 	var known []string
 	byKey := map[string]reflect.StructField{}
 	for f := range v.Type().Fields() {
@@ -149,20 +133,20 @@ func (d *decoder) fields(key string, n ast.Node, v reflect.Value) {
 		}
 	}
 	for _, e := range d.entries(key, n, 0) {
-		f, ok := byKey[name(e)]
+		f, ok := byKey[e.key.Value]
 		if !ok {
 			// A typo must not quietly switch a protection off.
-			d.failAt(d.place(e.Key), "unknown key %q\nhint: did you mean %q?", name(e), nearest(name(e), known))
+			d.failAt(d.place(e.key), "unknown key %q\nhint: did you mean %q?", e.key.Value, nearest(e.key.Value, known))
 			return
 		}
 		d.entry(key, f.Tag, e, v.FieldByIndex(f.Index))
 	}
 }
 
-func (d *decoder) list(key string, tag reflect.StructTag, n ast.Node, v reflect.Value) {
-	items := []ast.Node{n} // one value stands for a list of one
-	if sequence, ok := n.(*ast.SequenceNode); ok {
-		items = sequence.Values
+func (d *decoder) list(key string, tag reflect.StructTag, n *yaml.Node, v reflect.Value) {
+	items := []*yaml.Node{n} // one value stands for a list of one
+	if n.Kind == yaml.SequenceNode {
+		items = n.Content
 	} else if tag.Get("as") == "metadata" {
 		var keep bool
 		if err := d.scalar("", n, reflect.ValueOf(&keep).Elem()); err != nil {
@@ -180,29 +164,17 @@ func (d *decoder) list(key string, tag reflect.StructTag, n ast.Node, v reflect.
 	}
 }
 
-// text returns a scalar as it was written, so that a key of digits keeps its zeros.
-func (d *decoder) text(n ast.Node) (string, error) {
-	switch n := n.(type) {
-	case *ast.NullNode:
-		return "", nil
-	case *ast.LiteralNode:
-		return n.Value.Value, nil
-	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
-		return n.GetToken().Value, nil
+// scalar reads a value as it was written, so that a key of digits keeps its zeros.
+func (d *decoder) scalar(tag reflect.StructTag, n *yaml.Node, v reflect.Value) error {
+	if n.Kind != yaml.ScalarNode || n.Style&yaml.TaggedStyle != 0 {
+		return errors.New("write one plain value here, in quotes if it has [ ] { } or !")
 	}
-	return "", errors.New("write one plain value here, in quotes if it has [ ] { } or !")
-}
-
-func (d *decoder) scalar(tag reflect.StructTag, n ast.Node, v reflect.Value) error {
-	s, err := d.text(n)
-	if err == nil {
-		s, err = expand(s)
-	}
+	s, err := expand(n.Value)
 	if err != nil {
 		return err
 	}
 	// A secret that came from a file usually ends in a line break.
-	if s = strings.TrimSpace(s); s == "" {
+	if s = strings.TrimSpace(s); s == "" || n.Tag == nullTag {
 		return errors.New("the value is empty\nhint: give one, or remove the key")
 	}
 	switch p := v.Addr().Interface().(type) {
