@@ -257,6 +257,8 @@ func (c *Call) meetsCard(scopes tokens.Scopes) error {
 	switch {
 	case err == nil:
 		return nil
+	case c.token == nil && c.caller == nil:
+		return errNoCredential
 	case errors.Is(err, agents.ErrIssuer) && c.ticket != nil:
 		return refuse(delegationDenied, "this agent does not take users of the chain's issuer").because(err)
 	case errors.Is(err, agents.ErrIssuer):

@@ -86,6 +86,7 @@ type Call struct {
 	inspector    *inspect.Inspector
 	seen         map[string]wire.State // tasks stored in this call
 	valued       map[string]bool       // values stored in this call
+	completed    bool                  // the agent answered with a plain message
 	answered     bool                  // the outcome is on record
 }
 

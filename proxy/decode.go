@@ -9,17 +9,13 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/inspect"
 	"github.com/hopguard/hopguard/internal/wire"
 )
 
-const (
-	maxID         = 512 // bytes in a task or context id
-	maxReferences = 100
-)
+const maxReferences = 100
 
 // decode reads and parses the request, and refuses what no caller may ask for.
 func (c *Call) decode() error {
@@ -43,8 +39,6 @@ func (c *Call) decode() error {
 		return invalid(wire.CodeUnknownMethod, "the method is not one of A2A's, and the operator has not listed it in `methods`")
 	case len(q.References) > maxReferences:
 		return invalid(wire.CodeInvalidParams, fmt.Sprintf("a message may refer to at most %d tasks", maxReferences))
-	case badID(q.TaskID) || badID(q.ContextID) || slices.ContainsFunc(q.References, badID):
-		return invalid(wire.CodeInvalidParams, fmt.Sprintf("a task or context id has at most %d bytes, and no control characters", maxID))
 	}
 	if q.Push != nil {
 		if err := c.p.checkWebhook(q.Push); err != nil {
@@ -57,7 +51,10 @@ func (c *Call) decode() error {
 	if _, _, err := c.findEndpoint(q); err != nil {
 		return err
 	}
-	return c.takeStream()
+	if q.Op.Streams() {
+		return c.takeStream()
+	}
+	return nil
 }
 
 func unreadable(err error) refusal {
@@ -71,8 +68,6 @@ func unreadable(err error) refusal {
 	}
 	return r
 }
-
-func badID(id string) bool { return len(id) > maxID || strings.ContainsFunc(id, unicode.IsControl) }
 
 // readBody reads the whole body within the caller's share of memory.
 // It does without http.MaxBytesReader, which can crash a server (CVE-2026-97054).

@@ -30,7 +30,7 @@ func (c *Call) forward() (source, error) {
 	if err := c.openRelay(); err != nil {
 		return nil, err
 	}
-	if c.out.Op.Streams() {
+	if c.out.Op.Streams() || c.out.Op.Extension() {
 		c.watchStream()
 	}
 	req, err := c.upstream(c.ctx, c.out)

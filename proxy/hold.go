@@ -200,12 +200,18 @@ func (c *Call) usePermit() (won bool, err error) {
 }
 
 // settle makes the hold's id stand for the agent's task, or else notes the state in which the call ended.
-func (c *Call) settle(outcome string) error {
+func (c *Call) settle() error {
 	if !c.unsettled {
 		return nil
 	}
 	c.unsettled = false
-	return approvals.Settle(context.WithoutCancel(c.ctx), c.p.Store, c.permit.ID, c.task.ID, outcome)
+	task, outcome := "", wire.StateFailed
+	if c.hasTask() {
+		task, outcome = c.task.ID, ""
+	} else if c.completed {
+		outcome = wire.StateCompleted
+	}
+	return approvals.Settle(context.WithoutCancel(c.ctx), c.p.Store, c.permit.ID, task, string(outcome))
 }
 
 func (c *Call) noteHold() {

@@ -126,9 +126,6 @@ func (c *Call) giveMemoryBack() {
 }
 
 func (c *Call) takeStream() error {
-	if !c.in.Op.Streams() {
-		return nil
-	}
 	c.p.limits.mu.Lock()
 	defer c.p.limits.mu.Unlock()
 	if c.share.streams >= c.p.Config.Limits.Streams {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"encoding/hex"
 	"errors"
 	"slices"
 	"time"
@@ -139,9 +140,29 @@ func (c *Call) giveAuthority() error {
 	return nil
 }
 
+// followTask ends every authority that was given for a task when an event shows that it is over.
+// A task has several if the agent continues it for a message that did not name it.
+func (c *Call) followTask(e *wire.Event) error {
+	if !c.delegates() {
+		return nil
+	}
+	// The agent's memory too: it may have read more since this call began, through any replica.
+	task := c.p.key("task", string(c.owner[:]), c.task.ID)
+	if _, err := c.lookup(store.Query{Holders: []store.Key{task, c.task.Memory}}); err != nil || c.task.ID == "" {
+		return err
+	}
+	if e.TaskID == c.task.ID && e.State.Terminal() {
+		c.endAuthority(c.task.Handle)
+		for _, handle := range c.marked(task, markGiven) {
+			c.endAuthority(store.Key(handle))
+		}
+	} else if c.handle != "" {
+		c.mark(task, markGiven+hex.EncodeToString(c.task.Handle[:]), slices.Clone(c.task.Handle[:]), c.grant.Expiry())
+	}
+	return nil
+}
+
 // endAuthority is for good: the mark outlasts any grant, and a task that is over renews none.
 func (c *Call) endAuthority(handle store.Key) {
-	if c.delegates() {
-		c.mark(handle, markEnded, nil, time.Now().Add(2*maxLife))
-	}
+	c.mark(handle, markEnded, nil, time.Now().Add(2*maxLife))
 }

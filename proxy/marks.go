@@ -17,6 +17,8 @@ const (
 	markEnded     = "ended"
 	markDropped   = "dropped:"  // + a scope that policy took
 	markApproved  = "approved:" // + a source that a person accepted
+	// On the keyed hash of a task:
+	markGiven = "given:" // + a handle, which is also the value
 	// On whoever may remember an agent's output:
 	markTaint = "taint:" // + a name for the sources, which are the value
 	// On the keyed hash of a value:

@@ -38,7 +38,9 @@ func (c *Call) own() error {
 			return errNoTask.because(errors.New("the task is another owner's"))
 		}
 		if id == c.out.TaskID {
-			c.task = task
+			if c.task = task; task.State == "" { // only a plain message has named it, and that ended its authority
+				c.task.Handle = randomKey()
+			}
 			holders = append(holders, task.Handle)
 		}
 		c.named = append(c.named, task)
@@ -112,13 +114,10 @@ var errForeign = errAgent.because(errors.New("the agent's reply names a task of 
 // ownEvent checks the tasks that an event names, and notes a new one as the caller's.
 func (c *Call) ownEvent(e *wire.Event) error {
 	others := slices.DeleteFunc(e.OtherTasks(), func(id string) bool { _, ok := c.seen[id]; return ok || id == c.task.ID })
-	if badID(e.TaskID) || badID(e.ContextID) || slices.ContainsFunc(others, badID) {
-		return errAgent.because(fmt.Errorf("the agent's reply has an id of over %d bytes, or with control characters", maxID))
-	}
 	if len(others) > 0 {
 		found, err := c.lookup(store.Query{Tasks: others})
 		if err != nil {
-			return err
+			return errCheck.because(err)
 		}
 		if slices.ContainsFunc(found.Tasks, func(t store.Task) bool { return t.Owner != c.owner }) {
 			return errForeign
@@ -171,9 +170,6 @@ func (c *Call) noteTask(e *wire.Event) error {
 		c.seen = map[string]wire.State{}
 	}
 	c.seen[row.ID] = e.State
-	if e.State.Terminal() && row.ID == c.task.ID {
-		c.endAuthority(row.Handle)
-	}
 	if e.State != "" {
 		c.rec.State = string(e.State)
 	}
@@ -183,6 +179,9 @@ func (c *Call) noteTask(e *wire.Event) error {
 	}
 	return nil
 }
+
+// hasTask reports whether the agent has shown a task for this call. Some put a task id on a plain message, and keep no such task.
+func (c *Call) hasTask() bool { return c.task.ID != "" && (c.task.State != "" || c.rec.State != "") }
 
 func (c *Call) visibleTask(id string) string { return cmp.Or(c.aliases[id], id) }
 

@@ -39,7 +39,7 @@ func (c *Call) record() error {
 
 // recordOutcome stores how the call went, before the caller is told.
 func (c *Call) recordOutcome(status int) error {
-	if c.task.ID == "" && c.handle != "" { // no task: a plain message, a failure, or a caller that left
+	if c.handle != "" && !c.hasTask() { // a plain message, a failure, or a caller that left
 		c.endAuthority(c.task.Handle)
 	}
 	c.rec.Status = status
@@ -56,7 +56,7 @@ func (c *Call) recordRefusal(status int) error {
 		return nil
 	}
 	c.tasks = nil
-	return errors.Join(c.recordOutcome(status), c.settle("failed"))
+	return errors.Join(c.recordOutcome(status), c.settle())
 }
 
 // recordCounted writes one record for the refusals that were only counted.
@@ -106,7 +106,7 @@ func (c *Call) describe() {
 		r.Card = c.card.Digest
 	}
 	r.Task, r.Context = c.task.ID, c.task.Context
-	if r.Task == "" && !badID(c.in.TaskID) {
+	if r.Task == "" && c.message != nil {
 		r.Task = c.in.TaskID
 	}
 	if a := c.approval; a != nil && c.permit == nil {

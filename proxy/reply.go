@@ -16,6 +16,11 @@ var untrusted = []string{"untrusted"}
 
 // reply passes the agent's events to the caller, each after it has been checked and its effects are on disk.
 func (c *Call) reply(from source) error {
+	if from.Streaming() && !c.streams { // an extension's method may turn out to be one
+		if err := c.takeStream(); err != nil {
+			return err
+		}
+	}
 	for over := false; ; {
 		e, err := from.Next()
 		switch {
@@ -34,6 +39,7 @@ func (c *Call) reply(from source) error {
 		case e.NotFound():
 			return errNoTask // in hopguard's words, or it could be told from "not yours"
 		}
+		c.completed = e.Kind == wire.KindMessage
 		over = !from.Streaming() || endsTurn(e)
 		events, err := c.receive(e, 0)
 		if err != nil {
@@ -72,9 +78,10 @@ func (c *Call) receive(e *wire.Event, delay time.Duration) ([]*wire.Event, error
 	if err := c.mapWebhooks(e); err != nil {
 		return nil, errCheck.because(err)
 	}
-	if err := c.passTaintUp(delay); err != nil {
+	if err := c.followTask(e); err != nil {
 		return nil, errCheck.because(err)
 	}
+	c.passTaintUp(delay)
 	if c.inspector == nil {
 		c.inspector = c.newInspector()
 	}
@@ -123,9 +130,9 @@ func (c *Call) noteFindings() {
 func (c *Call) deliver(events []*wire.Event, outcome bool) (err error) {
 	c.noteFindings()
 	if outcome {
-		err = errors.Join(c.recordOutcome(c.status), c.settle("completed"))
-	} else if err = c.commit(len(c.tasks) > 0); err == nil && c.task.ID != "" {
-		err = c.settle("")
+		err = errors.Join(c.recordOutcome(c.status), c.settle())
+	} else if err = c.commit(len(c.tasks) > 0); err == nil && c.hasTask() {
+		err = c.settle()
 	}
 	if err != nil {
 		return err

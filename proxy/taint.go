@@ -106,14 +106,9 @@ func (c *Call) passTaintDown() {
 
 // passTaintUp marks the caller with the agent, and with all that has reached the agent.
 // delay is how much later than now the caller may be given the output.
-func (c *Call) passTaintUp(delay time.Duration) error {
+func (c *Call) passTaintUp(delay time.Duration) {
 	if c.caller != nil && !c.caller.Model {
-		return nil
-	}
-	if c.delegates() { // it may have read more since this call began, through any replica
-		if _, err := c.lookup(store.Query{Holders: []store.Key{c.task.Memory}}); err != nil {
-			return err
-		}
+		return
 	}
 	sources := append(c.sources(c.task.Memory), c.agent.Name)
 	sources = slices.DeleteFunc(sources, func(s string) bool { return s == c.callerName() })
@@ -126,7 +121,6 @@ func (c *Call) passTaintUp(delay time.Duration) error {
 		c.taintMemory(c.ticket.Memory, sources)
 	}
 	c.taintStarters(c.holders.starters, sources, delay)
-	return nil
 }
 
 // taintMemory writes one mark however many the sources are, since they never expire apart.
