@@ -1,0 +1,76 @@
+package inspect
+
+import (
+	"encoding/base64"
+	"errors"
+
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/sanitize"
+)
+
+// The errors of Outgoing, which may be shown to the caller.
+var (
+	errLocalURL  = errors.New("a file part's URL is local to the agent, or malformed: give a URL on the network, or send the bytes")
+	errActiveURL = errors.New("a file part's data: URL holds HTML, SVG or XML: send the bytes, or have the type added to the agent's media_types")
+)
+
+// Outgoing checks the file parts of a caller's message as those of a reply are
+// checked, and retypes active content in q. Where a reply would lose the part,
+// the request is refused.
+func Outgoing(q *wire.Request, mediaTypes []string) ([]string, error) {
+	var found sanitize.Findings
+	for p := range q.MessageParts() {
+		f, keep := checkFile(p, mediaTypes)
+		found |= f
+		switch {
+		case keep:
+		case f == sanitize.ForbiddenURL:
+			return found.Names(), errLocalURL
+		default:
+			return found.Names(), errActiveURL
+		}
+	}
+	return found.Names(), nil
+}
+
+// checkFile judges a part's URL or bytes, and reports whether the part may stay.
+func checkFile(p wire.Part, mediaTypes []string) (found sanitize.Findings, keep bool) {
+	claims := p.File()
+	if claims.URL != "" {
+		if file, ok := sanitize.DataURL(claims.URL); ok && file.Active(mediaTypes) {
+			return sanitize.ActiveContent, false
+		}
+		found = sanitize.CheckURL(claims.URL)
+		return found, found != sanitize.ForbiddenURL
+	}
+	// In 1.0 a text part, too, can say that it is a page.
+	file := sanitize.File{Name: claims.Name, MediaType: claims.MediaType, Head: head(p.Base64())}
+	if p.Kind() == wire.PartData || !file.Active(mediaTypes) {
+		return 0, true
+	}
+	file = file.Inert()
+	p.SetMediaType(file.MediaType)
+	if file.Name != "" {
+		p.SetName(file.Name)
+	}
+	return sanitize.ActiveContent, true
+}
+
+// head decodes the start of an inline file as the most lenient client would:
+// in either alphabet, skipping what is in neither.
+func head(encoded string) []byte {
+	want := min(len(encoded), base64.RawStdEncoding.EncodedLen(sanitize.SniffSize))
+	digits := make([]byte, 0, want)
+	for i := 0; i < len(encoded) && len(digits) < want; i++ {
+		switch b := encoded[i]; {
+		case b == '-':
+			digits = append(digits, '+')
+		case b == '_':
+			digits = append(digits, '/')
+		case b == '+', '/' <= b && b <= '9', 'A' <= b && b <= 'Z', 'a' <= b && b <= 'z':
+			digits = append(digits, b)
+		}
+	}
+	decoded, _ := base64.RawStdEncoding.AppendDecode(nil, digits) // at worst a last digit is left over
+	return decoded
+}

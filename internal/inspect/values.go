@@ -1,0 +1,59 @@
+package inspect
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/sanitize"
+)
+
+// Values calls yield with each value in the parts of a caller's message, found
+// as in a reply, so that the two can be compared.
+func Values(q *wire.Request, yield func(kind, value string)) {
+	look := func(s string) string {
+		sanitize.Values(s, yield)
+		return s
+	}
+	for p := range q.MessageParts() {
+		look(p.Text())
+		_ = p.Strings(look) // only a change can fail
+		numbers(p.Data(), yield)
+	}
+}
+
+// numbers finds the accounts that data holds as JSON numbers.
+func numbers(data jsontext.Value, yield func(kind, value string)) {
+	if len(data) == 0 {
+		return
+	}
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(data))
+	for {
+		token, err := decoder.ReadToken()
+		if err != nil { // the end: wire has checked the syntax
+			return
+		}
+		if token.Kind() == '0' {
+			sanitize.Values(token.String(), yield)
+		}
+	}
+}
+
+// valueOverlap covers the longest account that is written in groups.
+const valueOverlap = 64
+
+// values looks in the next piece of t, together with the end of the last. It
+// does not wait for a value to finish: an agent could then stall its stream
+// while the caller acts on a value that nobody has noted.
+func (t *text) values(piece string, yield func(kind, value string)) {
+	if piece == "" {
+		return
+	}
+	s := t.recent + piece
+	sanitize.Values(s, yield)
+	start := max(0, len(s)-valueOverlap)
+	floor := max(0, start-sanitize.MaxValue)
+	t.recent = strings.Clone(s[floor+strings.LastIndexAny(s[floor:start], " \n")+1:])
+}

@@ -1,0 +1,181 @@
+package sanitize
+
+import (
+	"hash/maphash"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/cases"
+)
+
+// markdown defuses remote Markdown images, and leaves vec![1] alone.
+//
+// An image and its URL can lie any distance apart: ![a] loads whatever a line
+// "[a]: URL" names, before or after it. So this keeps state in place of text,
+// and breaks whichever of the two comes second.
+type markdown struct {
+	depth   int  // brackets open since the "![" of an image
+	murky   bool // code or a tag in an image may hide brackets, so its paragraph is all suspect
+	escaped bool // by a backslash
+	blank   bool // the line so far
+	bang    bool // a "[" here would open an image, or the label of one
+
+	inLabel bool
+	label   [maxLabel]byte // the letters and digits since the last "["
+	size    int
+	images  labelSet // labels that an image used
+	remotes labelSet // labels defined as a remote URL
+}
+
+const maxLabel = 64
+
+func (m *markdown) scan(p *pass, hosts imageHosts) int {
+	s := p.in
+	for i, bracket := 0, -1; i < len(s); {
+		if i > bracket && !m.inLabel && m.depth == 0 && !m.murky {
+			// Only the "!" and backslashes just before the next bracket matter.
+			bracket = index(s, i, '[')
+			if skip := len(strings.TrimRight(s[i:bracket], `!\`)); skip > 0 {
+				i, m.bang, m.escaped = i+skip, false, false
+				continue
+			}
+		}
+		r, size := utf8.DecodeRuneInString(s[i:])
+		switch {
+		case r == '[' && !m.escaped:
+			if !m.open(p, i, hosts) {
+				return i
+			}
+		case r == ']' && !m.escaped:
+			if !m.close(p, i, hosts) {
+				return i
+			}
+		default:
+			m.text(r)
+		}
+		i += size
+	}
+	return len(s)
+}
+
+func (m *markdown) text(r rune) {
+	m.bang, m.escaped = r == '!', r == '\\' && !m.escaped
+	switch r {
+	case '\n':
+		if m.blank {
+			m.depth, m.murky, m.inLabel = 0, false, false
+		}
+		m.blank = true
+		return
+	case ' ', '\t', '\r':
+		return
+	case '`', '<':
+		m.murky = m.murky || m.depth > 0
+	}
+	m.blank = false
+	if m.inLabel && m.size+utf8.UTFMax <= maxLabel && (unicode.IsLetter(r) || unicode.IsDigit(r)) {
+		m.size += utf8.EncodeRune(m.label[m.size:], r)
+	}
+}
+
+// open handles the "[" at i. It returns false to wait for more text.
+func (m *markdown) open(p *pass, i int, hosts imageHosts) bool {
+	if m.bang {
+		switch plainImage(p.in[i+1:], hosts, p.last) {
+		case unsure:
+			return false
+		case yes: // the usual form becomes a link, which a person may choose to follow
+			p.replace(i, i, " ", RemoteImage)
+			m.bang = false
+		case no:
+		}
+	}
+	if m.bang || m.depth > 0 {
+		m.depth++
+	}
+	m.inLabel, m.size, m.bang, m.blank = true, 0, false, false
+	return true
+}
+
+// plainImage reports whether s starts with "short text](remote URL".
+func plainImage(s string, hosts imageHosts, last bool) answer {
+	end := strings.IndexAny(s[:min(len(s), maxImage)], "[]\n")
+	switch {
+	case end >= 0 && strings.HasPrefix(s[end:], "]("):
+		return hosts.remote(s[end+2:], last)
+	case !last && (end < 0 && len(s) < maxImage || end >= 0 && s[end:] == "]"):
+		return unsure
+	}
+	return no
+}
+
+// close handles the "]" at i. It returns false to wait for more text.
+func (m *markdown) close(p *pass, i int, hosts imageHosts) bool {
+	image := m.depth > 0 || m.murky
+	var next byte
+	if i+1 < len(p.in) {
+		next = p.in[i+1]
+	} else if !p.last {
+		return false
+	}
+	remote := no
+	if next == '(' && image || next == ':' && m.inLabel {
+		if remote = hosts.remote(p.in[i+2:], p.last); remote == unsure {
+			return false
+		}
+	}
+	if m.inLabel && (image || remote == yes) {
+		key := labelKey(m.label[:m.size])
+		if image && m.remotes.has(key) {
+			p.replace(i, i+1, "⟧", RemoteImage)
+			m.text('⟧')
+			return true
+		} else if image {
+			m.images.add(key)
+		}
+		if next == ':' && remote == yes && !m.images.has(key) {
+			m.remotes.add(key)
+			remote = no
+		}
+	}
+	if remote == yes {
+		p.replace(i+1, i+1, blocked, RemoteImage)
+	}
+	// A link inside an image may have a bracket in its own URL or title.
+	m.murky = m.murky || m.depth > 1 && next == '('
+	m.depth = max(0, m.depth-1)
+	m.inLabel, m.bang, m.blank = false, image, false
+	return true
+}
+
+var labelSeed = maphash.MakeSeed()
+
+// labelKey is equal for any two labels that a renderer takes as equal.
+func labelKey(label []byte) uint64 {
+	s := strings.ToUpper(string(label))
+	if utf8.RuneCountInString(s) != len(s) {
+		s = strings.ToUpper(cases.Fold().String(s))
+	}
+	// Folding changes lengths, so only a start that every spelling fills counts.
+	return maphash.String(labelSeed, s[:min(len(s), maxLabel/4)])
+}
+
+// A labelSet that is full has every label, so a flood cannot push one out.
+type labelSet map[uint64]struct{}
+
+const maxLabels = 1024
+
+func (set labelSet) has(key uint64) bool {
+	_, ok := set[key]
+	return ok || len(set) == maxLabels
+}
+
+func (set *labelSet) add(key uint64) {
+	if *set == nil {
+		*set = labelSet{}
+	}
+	if len(*set) < maxLabels {
+		(*set)[key] = struct{}{}
+	}
+}
