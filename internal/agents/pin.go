@@ -174,6 +174,8 @@ func (a *Agent) update(ctx context.Context, record *audit.Record, edit func(*pin
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.set.pinning <- struct{}{}
+	defer func() { <-a.set.pinning }()
 	for {
 		stored, err := a.readPin(ctx)
 		if err != nil {

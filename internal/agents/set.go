@@ -35,12 +35,15 @@ type Set struct {
 	byName map[string]*Agent
 	// generation counts changes of cards, each of which may change what any agent wants.
 	generation atomic.Int64
+	// pinning bounds the pins in flight, which on a first start with many agents
+	// would time out in the store's queue, and hold up calls' records behind them.
+	pinning chan struct{}
 }
 
 // New fetches nothing. The agents that previous, if not nil, also has keep their
 // cards, checked again under cfg, so that a reload refuses no call.
 func New(cfg *config.Config, st *store.Store, k *keys.Keys, log *slog.Logger, previous *Set) (*Set, error) {
-	s := &Set{cfg: cfg, store: st, keys: k, log: log, byName: map[string]*Agent{}}
+	s := &Set{cfg: cfg, store: st, keys: k, log: log, byName: map[string]*Agent{}, pinning: make(chan struct{}, 32)}
 	for _, name := range cfg.Names() {
 		a, err := newAgent(s, cfg.Agents[name])
 		if err != nil {
