@@ -1,0 +1,121 @@
+// Package demo runs three agents of the official Go SDK behind a real proxy, and
+// tells what happens to their calls from the proxy's own audit log.
+package demo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/console"
+	"github.com/hopguard/hopguard/internal/server"
+)
+
+// Options say where the demo is told.
+type Options struct {
+	Story    io.Writer
+	Records  io.Writer // if set, gets each audit record as a line of JSON
+	Stay     bool      // go on serving until the context ends
+	Operator string    // who approves the honest payment
+	Log      *slog.Logger
+}
+
+const configuration = `listen: %s
+admin: %s
+agents:
+  travel:
+    url: %s
+    side_effects: false
+    may_call: [hotels, payments]
+  hotels:
+    url: %s
+    side_effects: false
+  payments:
+    url: %s
+    side_effects: true
+`
+
+// Run plays the story. It fails if any call ends otherwise than the story says.
+func Run(ctx context.Context, o Options) error {
+	dir, err := os.MkdirTemp("", "hopguard-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	listen, admin, err := freeAddresses()
+	if err != nil {
+		return err
+	}
+	agents, err := startAgents("http://" + listen)
+	if err != nil {
+		return err
+	}
+	defer agents.close()
+	file := filepath.Join(dir, "hopguard.yaml")
+	if err := os.WriteFile(file, fmt.Appendf(nil, configuration, listen, admin, agents.travel, agents.hotels, agents.payments), 0o600); err != nil {
+		return err
+	}
+
+	// The proxy outlives the story, which reads the proxy's store.
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	ready := make(chan server.Running, 1)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return server.Run(serving, server.Options{
+			Load:  func() (*config.Config, error) { return config.Load(file) },
+			Ready: func(r server.Running) error { ready <- r; return nil },
+			Log:   o.Log,
+		})
+	})
+	group.Go(func() error {
+		defer stop()
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case proxy := <-ready:
+			s := &story{Options: o, proxy: proxy, agents: agents}
+			if err := s.play(ctx); err != nil {
+				return err
+			}
+			return s.end(ctx, file)
+		}
+	})
+	return group.Wait()
+}
+
+func (s *story) end(ctx context.Context, file string) error {
+	if !s.Stay {
+		s.say("Next: 'hopguard demo --stay' opens this in the console, and")
+		s.say("      'hopguard serve --agent URL' guards an agent of your own.")
+		return nil
+	}
+	link, err := console.Link(ctx, s.proxy.Config, s.proxy.Store, s.Operator)
+	if err != nil {
+		return err
+	}
+	s.say("The planted payment still waits for a decision. Open the console:\n\n    %s\n", link)
+	s.say("Every command works on this proxy, for example:\n\n    hopguard --config %s audit list\n", file)
+	s.say("Ctrl-C ends the demo and deletes its data.")
+	<-ctx.Done()
+	return nil
+}
+
+// freeAddresses finds two ports, so that the demo runs beside a real hopguard.
+func freeAddresses() (listen, admin string, err error) {
+	for _, address := range []*string{&listen, &admin} {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return "", "", err
+		}
+		defer l.Close()
+		*address = l.Addr().String()
+	}
+	return listen, admin, nil
+}
