@@ -134,6 +134,9 @@ func (p *Proxy) AdminGet(path string) *Reply {
 	return Caller{URL: "http://" + p.Admin}.Do(http.MethodGet, path, "")
 }
 
+// Pid returns the server's process id.
+func (p *Proxy) Pid() int { return p.cmd.Process.Pid }
+
 // Signal sends the server a signal.
 func (p *Proxy) Signal(sig os.Signal) {
 	p.t.Helper()
