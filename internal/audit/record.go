@@ -23,7 +23,8 @@ const (
 // A Record describes one call, or one action of an operator.
 //
 // An allowed call is written twice, with the same Call and Time: with Status 0
-// before it is forwarded, and again with its outcome. Queries return the later.
+// before it is forwarded, and again with its outcome. A held call that waits
+// has more. Searches return the last.
 type Record struct {
 	Call          string    `json:"call"`
 	Chain         string    `json:"chain"`

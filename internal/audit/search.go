@@ -85,6 +85,7 @@ func (l *Log) search(f *Filter, yield func(*Record) bool) error {
 	start := func(b Block) int64 { return min(sign*b.Oldest, sign*b.Newest) }
 	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(start(a), start(b)) })
 
+	changing := cmp.Or(f.Decision, f.Reason, f.Task, f.ID) != "" // these differ between a call's records
 	var open []*scan
 	var ready []row
 	for i, b := range blocks {
@@ -104,7 +105,7 @@ func (l *Log) search(f *Filter, yield func(*Record) bool) error {
 		ready = ready[:0]
 		for _, s := range open {
 			for ; len(s.hits) > 0 && sign*s.hits[0].time < horizon; s.hits = s.hits[1:] {
-				if r := s.hits[0]; !s.kinds[r.kind].pending || !superseded(r, open) {
+				if r := s.hits[0]; !changing || !superseded(r, open) {
 					ready = append(ready, r)
 				}
 			}
@@ -145,20 +146,20 @@ func (x *index) match(f *Filter, from, to int64) []row {
 	return hits
 }
 
-// superseded reports whether the outcome of a pending call is in another
+// superseded reports whether a later record of the same call is in another
 // block, where it may not have matched the filter.
-func superseded(pending row, open []*scan) bool {
+func superseded(hit row, open []*scan) bool {
 	return slices.ContainsFunc(open, func(s *scan) bool {
 		var r row
 		i := sort.Search(s.len(), func(i int) bool {
 			s.read(i, &r)
-			return compareRows(r, pending) > 0
+			return compareRows(r, hit) > 0
 		})
 		if i == s.len() {
 			return false
 		}
 		s.read(i, &r)
-		return sameCall(r, pending)
+		return sameCall(r, hit)
 	})
 }
 
@@ -209,7 +210,7 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 		id   uint32
 	}
 	counts := map[kind]int{}
-	pending := map[call]kind{} // counted, unless a later block has their outcome
+	pending := map[call]kind{} // counted, unless a later block has their outcome or release
 	newestPending := int64(math.MinInt64)
 	for _, b := range l.Blocks {
 		if b.Newest < from {
@@ -228,8 +229,8 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 			if r.time <= overlap {
 				delete(pending, call{r.time, r.call})
 			}
-			if x.kinds[r.kind].pending {
-				pending[call{r.time, r.call}] = x.kinds[r.kind]
+			if k := &x.kinds[r.kind]; k.pending || k.decision == Hold {
+				pending[call{r.time, r.call}] = *k
 				newestPending = max(newestPending, r.time)
 			} else {
 				totals[r.kind]++

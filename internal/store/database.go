@@ -29,7 +29,7 @@ type database struct {
 // A statement is a query if it has scan, which is called for each row.
 type statement struct {
 	sql       string
-	args      []any // each an int64, a blob or a []byte
+	args      []any // each an int64, a string, a blob or a []byte
 	scan      func(scanner) error
 	unchanged func() // called if it affected no row
 }

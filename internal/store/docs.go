@@ -118,6 +118,12 @@ func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error 
 			WHERE kind = $5 AND key = $6 AND expires > $7 AND version = $8`
 		args = append(args, d.Version)
 	}
+	if len(records) == 0 && s.memory != nil {
+		// SQLite has one writer, so a thousand cards pinned at once must share its syncs.
+		r := new(request)
+		r.put = &statement{sql: text, args: args, unchanged: func() { r.err = ErrConflict }}
+		return s.queue.do(r)
+	}
 	if len(records) == 0 {
 		return swap(ctx, s.db.writer, text, args...)
 	}

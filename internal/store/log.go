@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/hopguard/hopguard/internal/audit"
 )
@@ -13,8 +14,9 @@ const batchSize = 1024
 
 // A logWriter appends to one chain. The zero value starts a new one.
 type logWriter struct {
-	chain audit.Chain
-	body  []byte
+	chain   audit.Chain
+	body    []byte
+	pending []ownBatch // not yet committed
 }
 
 // appendRecords adds to work the statements that store encoded records.
@@ -30,11 +32,13 @@ func (s *Store) appendRecords(w *logWriter, work []statement, records [][]byte) 
 		}
 		w.chain = audit.Chain{Link: audit.Link{Position: audit.At(writer, 0)}, Key: s.key}
 	}
-	w.body = w.body[:0]
+	w.pending = nil
 	for batch := range slices.Chunk(records, batchSize) {
-		first, start := w.chain.Position+1, len(w.body)
-		w.body = w.chain.Append(w.body, batch)
-		work = append(work, statement{sql: `INSERT INTO audit_batches (first, body) VALUES ($1, $2)`, args: []any{int64(first), w.body[start:]}})
+		first := w.chain.Position + 1
+		w.body = w.chain.Append(w.body[:0], batch)
+		b := audit.Batch{First: first, Body: string(w.body)}
+		w.pending = append(w.pending, ownBatch{b, w.chain.Link})
+		work = append(work, statement{sql: `INSERT INTO audit_batches (first, body) VALUES ($1, $2)`, args: []any{int64(first), blob(b.Body)}})
 	}
 	return work, nil
 }
@@ -51,13 +55,53 @@ func (s *Store) newWriter() (id int64, err error) {
 // appended follows the transaction that stored n records. One that failed may
 // have been committed all the same, so that chain's end is unknown.
 func (s *Store) appended(w *logWriter, n int, err error) {
-	switch {
-	case n == 0:
-	case err != nil:
+	if n == 0 {
+		return
+	}
+	if err != nil {
 		*w = logWriter{}
-	case s.unsealed.Add(int64(n)) >= int64(s.blockSize):
+		return
+	}
+	s.recent.add(w.pending)
+	if s.unsealed.Add(int64(n)) >= int64(s.blockSize) {
 		signal(s.blockFull)
 	}
+}
+
+// An ownBatch is one that this process wrote, and the link at its end.
+type ownBatch struct {
+	audit.Batch
+	end audit.Link
+}
+
+// recentBatches spares sealing from reading back and hashing again what this
+// process has just written. It keeps the last few megabytes.
+type recentBatches struct {
+	mu           sync.Mutex
+	newer, older map[audit.Position]ownBatch
+	bytes        int
+}
+
+func (r *recentBatches) add(batches []ownBatch) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.newer == nil || r.bytes > 4<<20 {
+		r.newer, r.older, r.bytes = map[audit.Position]ownBatch{}, r.newer, 0
+	}
+	for _, b := range batches {
+		r.newer[b.First] = b
+		r.bytes += len(b.Body)
+	}
+}
+
+func (r *recentBatches) get(first audit.Position) (ownBatch, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	b, ok := r.newer[first]
+	if !ok {
+		b, ok = r.older[first]
+	}
+	return b, ok
 }
 
 func scanBatch(visit func(audit.Batch) error) func(scanner) error {

@@ -102,8 +102,10 @@ func TestSearchMatchesAScan(t *testing.T) {
 				n := max(0, len(running)-1-int(rng.ExpFloat64()*rng.ExpFloat64()*3))
 				r := calls[running[n]]
 				r.Status, r.Task, r.Decision, r.Reason = 200, pick("t1", "t2", "t3"), pick(audit.Allow, audit.Allow, audit.Deny, audit.Hold), pick("", "upstream_failed")
-				check(t, writers[max(running[n]%2, rng.IntN(2))].Commit(ctx, Change{Record: r}))
-				running = slices.Delete(running, n, n+1)
+				check(t, writers[max(running[n]%2, i/300)].Commit(ctx, Change{Record: r}))
+				if r.Decision != audit.Hold { // that one may yet be released
+					running = slices.Delete(running, n, n+1)
+				}
 			} else {
 				r := &audit.Record{
 					Call: fmt.Sprint("call", i), Chain: fmt.Sprint("chain", i/20), Time: start.Add(time.Duration(i*1000+rng.IntN(9)*1000_000) * time.Microsecond / 100),
@@ -240,6 +242,7 @@ func TestVerifyNamesTampering(t *testing.T) {
 		for _, c := range cases {
 			t.Run(c.name, func(t *testing.T) {
 				s.broken.Clear()
+				s.recent = recentBatches{}
 				for _, table := range tables {
 					overriding := map[bool]string{true: " OVERRIDING SYSTEM VALUE"}[o.Database != ""]
 					exec(t, s, `DELETE FROM `+table)
@@ -267,6 +270,7 @@ func TestRecordingGoesOnAfterTampering(t *testing.T) {
 	var log logBuffer
 	s := openLog(t, Options{Dir: t.TempDir(), Log: log.logger()}, 4)
 	writeLog(t, s, 1, 3)
+	s.recent = recentBatches{}
 	exec(t, s, `DELETE FROM audit_batches WHERE first = $1`, at(1, 2))
 	check(t, s.Checkpoint(ctx))
 	writeLog(t, s, 4, 5)
@@ -301,6 +305,19 @@ func TestKeptCheckpointFindsACutTail(t *testing.T) {
 		_, err = verify(s, kept)
 		wantErrText(t, err, "record 5 of writer 1 was cut off")
 	})
+}
+
+func TestServerLogsACommandsCheckpoint(t *testing.T) {
+	var log logBuffer
+	dir := t.TempDir()
+	server := open(t, Options{Dir: dir, Serving: true, Log: log.logger()})
+	server.SetSigner(testKeys())
+	command := openLog(t, Options{Dir: dir}, 4)
+	writeLog(t, command, 1, 1)
+	check(t, errors.Join(command.Close(), server.Close()))
+	if n := strings.Count(log.String(), "audit checkpoint"); n != 1 {
+		t.Errorf("the process log has %d checkpoints, want 1", n)
+	}
 }
 
 func TestCheckpointsNeedTheKey(t *testing.T) {

@@ -16,6 +16,7 @@ type memory struct {
 	flushAt   int // changes; the more are written together, the fewer pages each costs
 	cacheSize int // holders and marks
 
+	known    knownTasks
 	tasks    map[int64]*taskRow
 	contexts map[contextID]int64 // a key of tasks
 	changes  int                 // since the last flush began
@@ -27,6 +28,15 @@ type memory struct {
 
 	mu      sync.RWMutex    // for readers of holders on other goroutines
 	holders map[Key]*holder // nil if memory is to be loaded again
+}
+
+func newMemory(db *database) (*memory, error) {
+	known, err := loadKnownTasks(db)
+	if err != nil {
+		return nil, err
+	}
+	m := &memory{db: db, known: known, flushAt: 1 << 16, cacheSize: 1 << 18}
+	return m, m.reload()
 }
 
 type contextID struct{ owner, context string }
@@ -129,6 +139,9 @@ func (m *memory) plan(group []*request, now time.Time) ([]statement, error) {
 		work = append(work, m.saveBacklog())
 	}
 	for _, r := range group {
+		if r.put != nil {
+			work = append(work, *r.put)
+		}
 		if r.indexOwner != "" {
 			work = m.indexOwner(work, r.indexOwner)
 		}
@@ -145,7 +158,7 @@ func (m *memory) read(group []*request, now time.Time) (tasks map[int64]*taskRow
 	tasks, marks = map[int64]*taskRow{}, map[Key][]markRow{}
 	scan := scanTask(func(t *taskRow) { tasks[t.key] = t })
 	needTask := func(key int64) {
-		if m.tasks[key] == nil {
+		if m.known.mayHave(key) && m.tasks[key] == nil {
 			reads = append(reads, selectTask(key, scan))
 		}
 	}
@@ -194,6 +207,7 @@ func (m *memory) inContext(q *Query) *taskRow {
 
 func (m *memory) putTask(t *taskRow) {
 	t.backlog = m.next
+	m.known.add(t.key)
 	m.tasks[t.key] = t
 	m.contexts[contextID{t.owner, t.context}] = t.key
 	m.changes++

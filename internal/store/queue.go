@@ -44,8 +44,10 @@ type request struct {
 	tasks  []*taskRow
 	marks  []markRow
 
-	indexOwner string // write this owner's tasks from memory to the tables
-	indexAll   bool   // start writing everything
+	// These are for memory alone.
+	put        *statement // of a document
+	indexOwner string     // write this owner's tasks from memory to the tables
+	indexAll   bool       // start writing everything
 
 	err  error
 	done chan struct{}

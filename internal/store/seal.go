@@ -100,8 +100,8 @@ func (s *Store) alarm(err error) {
 	s.log.Error("the audit log was tampered with; run `hopguard audit verify`", "error", err)
 }
 
-// draw fills d with unsigned records, reading them back and checking their
-// tags. What was tampered with is left as it is, unsigned, for verify to name.
+// draw fills d with unsigned records, checking the tags of those that it reads
+// back. What was tampered with is left as it is, unsigned, for verify to name.
 func (s *Store) draw(ctx context.Context, tx querier, d *draft) error {
 	all, err := tails(ctx, tx)
 	var unsigned []audit.Link
@@ -132,13 +132,7 @@ func (s *Store) draw(ctx context.Context, tx querier, d *draft) error {
 		if d.index.Len() >= s.blockSize {
 			break
 		}
-		chain := audit.Chain{Link: from, Key: s.key}
-		err := batches(ctx, tx, from.Position, chainEnd(from.Position), func(b audit.Batch) error {
-			if d.index.Len() >= s.blockSize {
-				return errEnough
-			}
-			return chain.Follow(b, func(e *audit.Entry) error { d.index.Add(e); return nil })
-		})
+		to, err := s.indexTail(ctx, tx, from, &d.index)
 		if errors.As(err, &tampered) {
 			s.alarm(err)
 			s.broken.Store(from.Position.Writer(), true)
@@ -146,10 +140,33 @@ func (s *Store) draw(ctx context.Context, tx querier, d *draft) error {
 		} else if err != nil {
 			return err
 		}
-		d.Cover(from, chain.Link)
-		d.sealed = append(d.sealed, chain.Link)
+		d.Cover(from, to)
+		d.sealed = append(d.sealed, to)
 	}
 	return nil
+}
+
+// indexTail adds a chain's records until the block is full, and returns the last link.
+func (s *Store) indexTail(ctx context.Context, tx querier, from audit.Link, index *audit.Indexer) (audit.Link, error) {
+	chain := audit.Chain{Link: from, Key: s.key}
+	add := func(e *audit.Entry) error { index.Add(e); return nil }
+	for index.Len() < s.blockSize {
+		own, ok := s.recent.get(chain.Position + 1)
+		if !ok {
+			err := batches(ctx, tx, chain.Position, chainEnd(from.Position), func(b audit.Batch) error {
+				if index.Len() >= s.blockSize {
+					return errEnough
+				}
+				return chain.Follow(b, add)
+			})
+			return chain.Link, err
+		}
+		if err := own.Each(add); err != nil {
+			return from, err
+		}
+		chain.Link = own.end
+	}
+	return chain.Link, nil
 }
 
 func (s *Store) indexSpans(ctx context.Context, tx querier, spans []audit.Span, index *audit.Indexer) error {
@@ -186,8 +203,30 @@ func (s *Store) sign(ctx context.Context, d *draft, now time.Time, work []statem
 		return err
 	})
 	if err == nil {
-		// A copy outside the database is what shows that a tail was cut off.
-		s.log.Info("audit checkpoint", "block", d.Block, "checkpoint", signed)
+		s.announce(d.Block, signed)
+	}
+	return err
+}
+
+// announce logs a checkpoint. A copy outside the database is what shows that a tail was cut off.
+func (s *Store) announce(block int64, signed string) {
+	if s.announced.Swap(signed) != signed {
+		s.log.Info("audit checkpoint", "block", block, "checkpoint", signed)
+	}
+}
+
+// publish signs what is unsigned, and sees that the newest checkpoint is in the
+// process log even if a command made it.
+func (s *Store) publish(ctx context.Context) error {
+	if err := s.Checkpoint(ctx); err != nil {
+		return err
+	}
+	b, err := newestBlock(ctx, s.db.reader)
+	if b == nil || err != nil {
+		return err
+	}
+	if _, err = s.trusted(b); err == nil {
+		s.announce(b.Number, b.checkpoint)
 	}
 	return err
 }

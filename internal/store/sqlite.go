@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -54,7 +55,7 @@ func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err
 	f.Close()
 
 	name := url.URL{Scheme: "file", Path: filepath.ToSlash(path), OmitHost: true}
-	dsn := name.String() + "?modeof=" + url.PathEscape(path) + "&_pragma=busy_timeout(5000)&_pragma=temp_store(memory)"
+	dsn := name.String() + "?modeof=" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20") + "&_pragma=busy_timeout(5000)&_pragma=temp_store(memory)"
 	// The cache holds the index of a million task ids. All writes share one
 	// connection, because a write on another would empty it.
 	w := new(sqliteWriter)
@@ -140,6 +141,8 @@ func (w *sqliteWriter) execute(conn *sqlite3.Conn, st *statement) (err error) {
 		switch arg := arg.(type) {
 		case int64:
 			err = stmt.BindInt64(i+1, arg)
+		case string:
+			err = stmt.BindText(i+1, arg)
 		case blob:
 			err = stmt.BindBlob(i+1, []byte(arg))
 		default:

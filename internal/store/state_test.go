@@ -131,7 +131,7 @@ func checkList(t *testing.T, s *Store, m *model, f TaskFilter) {
 	t.Helper()
 	want := map[Task]bool{}
 	for _, task := range m.tasks {
-		if task.Owner == f.Owner && cmp.Or(f.Context, task.Context) == task.Context && cmp.Or(f.State, task.State) == task.State && !task.Updated.Before(f.After) {
+		if task.Owner == f.Owner && task.State != "" && cmp.Or(f.Context, task.Context) == task.Context && cmp.Or(f.State, task.State) == task.State && !task.Updated.Before(f.After) {
 			want[task] = true
 		}
 	}

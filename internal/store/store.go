@@ -49,6 +49,7 @@ type Options struct {
 type Store struct {
 	db        *database
 	log       *slog.Logger
+	serving   bool
 	retention time.Duration
 	box       cipher.AEAD
 	key       audit.Key
@@ -61,9 +62,11 @@ type Store struct {
 	actions   logWriter // Put's
 
 	signer    atomic.Pointer[audit.Signer]
+	announced atomic.Value // the last checkpoint that was logged
 	blockSize int
 	unsealed  atomic.Int64 // about how many records no checkpoint covers
 	blockFull chan struct{}
+	recent    recentBatches
 	broken    sync.Map // writers whose unsigned records were tampered with
 
 	stop    context.CancelFunc
@@ -74,7 +77,7 @@ type Store struct {
 // Open opens the store, creating or migrating it as needed.
 func Open(ctx context.Context, o Options) (*Store, error) {
 	s := &Store{
-		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), retention: o.Retention,
+		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), serving: o.Serving, retention: o.Retention,
 		blockSize: 8192, blockFull: make(chan struct{}, 1),
 	}
 	s.queue.wake = make(chan struct{}, 1)
@@ -89,8 +92,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	}
 	s.box, s.key, err = deriveKeys(o.Secret)
 	if err == nil && o.Serving && o.Database == "" {
-		s.memory = &memory{db: s.db, flushAt: 1 << 16, cacheSize: 1 << 18}
-		err = s.memory.reload()
+		s.memory, err = newMemory(s.db)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.db.close())
@@ -120,11 +122,11 @@ func (s *Store) Close() (err error) {
 		s.stop()
 		s.queue.close()
 		s.workers.Wait()
-		if s.unsealed.Load() > 0 && s.signer.Load() != nil {
+		if s.serving || s.unsealed.Load() > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), timeout)
 			defer cancel()
 			// The records are durable either way, and the next process signs them.
-			s.warn("sign a checkpoint", s.Checkpoint(ctx))
+			s.warn("sign a checkpoint", s.publish(ctx))
 		}
 		err = s.db.close()
 	})
@@ -141,7 +143,7 @@ func (s *Store) maintain(ctx context.Context) {
 		case <-s.blockFull:
 			s.warn("sign a checkpoint", s.seal(ctx, false))
 		case <-sign:
-			s.warn("sign a checkpoint", s.seal(ctx, true))
+			s.warn("sign a checkpoint", s.publish(ctx))
 		case <-index:
 			s.warn("index tasks", s.Index())
 		case <-sweep:

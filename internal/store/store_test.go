@@ -62,6 +62,7 @@ func wantErrText(t fataler, err error, text string) {
 
 // both runs a test on each database, with the options of a serving process.
 func both(t *testing.T, test func(t *testing.T, o Options)) {
+	t.Parallel()
 	t.Run("sqlite", func(t *testing.T) { test(t, Options{Dir: t.TempDir(), Serving: true}) })
 	t.Run("postgres", func(t *testing.T) { test(t, Options{Database: pgtest.URL(t), Secret: testSecret, Serving: true}) })
 }
@@ -78,7 +79,7 @@ func open(t testing.TB, o Options) *Store {
 func crash(s *Store) {
 	s.stop()
 	s.db.run = func([]statement) error { return ErrClosed }
-	s.unsealed.Store(0)
+	s.signer.Store(nil)
 	_ = s.Close()
 }
 
@@ -350,6 +351,7 @@ func TestRecoversFromAFullDisk(t *testing.T) {
 }
 
 func TestRecoversFromADatabaseRestart(t *testing.T) {
+	t.Parallel()
 	server := pgtest.New(t)
 	s := open(t, Options{Database: server.URL(t), Secret: testSecret, Serving: true})
 	check(t, commitCall(s, "before"))

@@ -178,7 +178,8 @@ type TaskFilter struct {
 }
 
 // ListTasks returns a page of tasks, the last updated first, the token of the
-// next page, and the number on all pages. The error may be ErrBadPage.
+// next page, and the number on all pages. An id with no State, seen only on a
+// plain message, is not listed. The error may be ErrBadPage.
 func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []Task, next string, total int, err error) {
 	last := taskRow{updated: math.MaxInt64}
 	if f.Page != "" {
@@ -203,7 +204,7 @@ func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []Task, next
 		low, high = low&^math.MaxUint32, low|math.MaxUint32
 	}
 	const matching = ` FROM tasks t WHERE key IN (SELECT task FROM owned WHERE place BETWEEN $1 AND $2 AND task >= 0)
-		AND owner = $3 AND (context = $4 OR length($4) = 0) AND (state = $5 OR length($5) = 0) AND updated >= $6`
+		AND owner = $3 AND (context = $4 OR length($4) = 0) AND (state = $5 OR length($5) = 0) AND length(state) > 0 AND updated >= $6`
 	args := []any{low, high, blob(owner), blob(f.Context), blob(f.State), f.After.UnixMicro()}
 	ctx, cancel := context.WithTimeout(ctx, 6*timeout)
 	defer cancel()

@@ -1,0 +1,206 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/termtext"
+)
+
+func init() { commands = append(commands, auditCommand) }
+
+func auditCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "audit", Short: "Search, verify and export the record of calls"}
+	cmd.AddCommand(auditListCommand(a), auditShowCommand(a), auditVerifyCommand(a), auditExportCommand(a))
+	return cmd
+}
+
+// auditFilterFlags adds the flags that select calls, and returns what reads them.
+func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
+	var f audit.Filter
+	var since, until string
+	flags := cmd.Flags()
+	flags.StringVar(&f.Subject, "subject", "", "only calls for this user")
+	flags.StringVar(&f.Agent, "agent", "", "only calls to this agent")
+	flags.StringVar(&f.Decision, "decision", "", "only allow, deny or hold")
+	flags.StringVar(&f.Reason, "reason", "", "only this reason, such as policy_denied")
+	flags.StringVar(&f.Task, "task", "", "only calls about this task")
+	flags.StringVar(&f.Chain, "chain", "", "only calls of this chain")
+	flags.StringVar(&since, "since", "", "from this `time`: an age (90m, 7d), a date or an RFC 3339 time")
+	flags.StringVar(&until, "until", "", "before this `time`")
+	flags.IntVar(&f.Last, "last", 0, "only the newest `N`; 0 for all")
+	return func() (_ audit.Filter, err error) {
+		if !slices.Contains([]string{"", audit.Allow, audit.Deny, audit.Hold}, f.Decision) {
+			return f, usageError("--decision is allow, deny or hold, not %q", f.Decision)
+		}
+		if f.Last < 0 {
+			return f, usageError("--last cannot be negative")
+		}
+		if f.Since, err = parseMoment("--since", since); err == nil {
+			f.Until, err = parseMoment("--until", until)
+		}
+		return f, err
+	}
+}
+
+// parseMoment reads an age, a date in UTC or an RFC 3339 time. "" is the zero time.
+func parseMoment(flag, text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
+		return time.Now().Add(-age), nil
+	}
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
+			return time.Now().UTC().AddDate(0, 0, -int(n)), nil
+		}
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, usageError("%s %q is not an age such as 90m or 7d, a date such as 2027-01-31, or an RFC 3339 time", flag, text)
+}
+
+// tableRows is how many calls the table has, unless --last says otherwise.
+const tableRows = 100
+
+func auditListCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List calls, oldest first",
+		Long:  fmt.Sprintf("List calls, oldest first. The table has the newest %d that match; --json has all.", tableRows),
+		Example: "  hopguard audit list --decision deny --since 24h\n" +
+			"  hopguard audit list --agent payments --follow",
+		Args: cobra.NoArgs,
+	}
+	filter := auditFilterFlags(cmd)
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing calls as they end")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		f, err := filter()
+		if err != nil {
+			return err
+		}
+		_, st, _, err := a.open(cmd.Context())
+		if err != nil {
+			return err
+		}
+		capped := !a.json && !cmd.Flags().Changed("last")
+		if capped {
+			f.Last = tableRows
+		}
+		out := a.callPrinter()
+		if *follow {
+			if err = st.Follow(cmd.Context(), f, out.print, out.flush); errors.Is(cmd.Context().Err(), context.Canceled) {
+				return nil
+			}
+			return err
+		}
+		err = out.printAll(st.Calls(cmd.Context(), f))
+		switch {
+		case err != nil || a.json:
+		case out.rows == 0:
+			fmt.Fprintln(a.stderr, "no calls found")
+		case capped && out.rows == tableRows:
+			fmt.Fprintf(a.stderr, "these are the newest %d; --last 0 lists all\n", tableRows)
+		}
+		return err
+	}
+	return cmd
+}
+
+// A callPrinter prints records as a table or as JSON Lines.
+type callPrinter struct {
+	out   *bufio.Writer
+	json  *jsontext.Encoder
+	table *tabwriter.Writer
+	rows  int
+}
+
+func (a *app) callPrinter() *callPrinter {
+	p := &callPrinter{out: bufio.NewWriterSize(a.stdout, 64<<10)}
+	p.table = tabwriter.NewWriter(p.out, 10, 0, 2, ' ', 0)
+	if a.json {
+		p.json = jsontext.NewEncoder(p.out)
+	}
+	return p
+}
+
+func (p *callPrinter) print(r *audit.Record) error {
+	if p.rows++; p.json != nil {
+		return json.MarshalEncode(p.json, r)
+	}
+	if p.rows == 1 {
+		fmt.Fprintln(p.table, "TIME\tCALL\tSUBJECT\tCALLER\tAGENT\tOPERATION\tDECISION\tOUTCOME")
+	}
+	cells := []string{r.Time.Format(time.RFC3339), r.Call, r.Subject, r.Caller, r.Agent, r.Operation, r.Decision, r.Outcome()}
+	for i, cell := range cells {
+		cells[i] = termtext.Safe(cmp.Or(cell, "-"))
+	}
+	_, err := fmt.Fprintln(p.table, strings.Join(cells, "\t"))
+	if err == nil && p.rows%1000 == 0 { // the table is aligned in memory
+		err = p.flush()
+	}
+	return err
+}
+
+func (p *callPrinter) printAll(calls iter.Seq2[*audit.Record, error]) error {
+	for r, err := range calls {
+		if err == nil {
+			err = p.print(r)
+		}
+		if err != nil {
+			return errors.Join(err, p.flush())
+		}
+	}
+	return p.flush()
+}
+
+func (p *callPrinter) flush() error { return errors.Join(p.table.Flush(), p.out.Flush()) }
+
+func auditShowCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "show ID",
+		Short: "Draw the chain of a call, chain or task as a tree",
+		Long:  "Draw a chain as a tree, with the scopes that each hop shed. ID is that of a call (the Hopguard-Call header), a chain or a task.",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			_, st, _, err := a.open(cmd.Context())
+			if err != nil {
+				return err
+			}
+			records, err := st.Chains(cmd.Context(), strings.TrimSpace(args[0]))
+			if err != nil {
+				return err
+			}
+			if len(records) == 0 {
+				return fmt.Errorf("no call, chain or task has the id %q\nhint: 'hopguard audit list' shows the ids of calls", args[0])
+			}
+			if !a.json {
+				return audit.Draw(a.stdout, audit.Tree(records))
+			}
+			for _, r := range records {
+				if err := a.emit(r); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}

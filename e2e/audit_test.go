@@ -1,0 +1,159 @@
+package e2e
+
+import (
+	"bufio"
+	"database/sql"
+	"encoding/csv"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	_ "github.com/ncruces/go-sqlite3/driver"
+
+	"github.com/hopguard/hopguard/e2e/harness"
+)
+
+func auditMust[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func auditWant(t *testing.T, text string, pieces ...string) {
+	t.Helper()
+	for _, piece := range pieces {
+		if !strings.Contains(text, piece) {
+			t.Errorf("%q is missing from:\n%s", piece, text)
+		}
+	}
+}
+
+func auditFails(t *testing.T, p *harness.Proxy, want string, args ...string) {
+	t.Helper()
+	out, stderr, status := p.Try(append([]string{"audit", "verify"}, args...)...)
+	if status != 1 {
+		t.Errorf("exit status %d, want 1: %s%s", status, out, stderr)
+	}
+	auditWant(t, out, "FAILED", want)
+}
+
+func TestAuditOfAChain(t *testing.T) {
+	t.Parallel()
+	travel, hotels := harness.NewMock(t), harness.NewMock(t)
+	travel.Require("travel:plan")
+	hotels.Require("hotels:search")
+	p := harness.Start(t, `
+		agents:
+		  travel: {url: `+travel.URL+`, side_effects: false, may_call: [hotels]}
+		  hotels: {url: `+hotels.URL+`, side_effects: false}
+	`)
+	travel.Handle(func(c *harness.Call) {
+		c.Task("completed", p.Caller("hotels", c.Token).Send(c.Text).Text)
+	})
+	alice := p.As("alice", "travel", "travel:plan", "hotels:search", "mail:send")
+	root := alice.Send("a private itinerary").OK(t)
+	refused := p.As("=bob()", "travel").Send("hi").Refused(t, 403, "insufficient_scope")
+	hop := p.Audit("--agent", "hotels")[0]
+
+	t.Run("filters", func(t *testing.T) {
+		for flags, want := range map[string]string{
+			"":                            root.Call + " " + hop.Call + " " + refused.Call,
+			"--subject alice":             root.Call + " " + hop.Call,
+			"--decision deny":             refused.Call,
+			"--reason insufficient_scope": refused.Call,
+			"--task " + root.TaskID:       root.Call,
+			"--agent travel --since 1h":   root.Call + " " + refused.Call,
+			"--until 1h":                  "",
+		} {
+			var calls []string
+			for _, r := range p.Audit(strings.Fields(flags)...) {
+				calls = append(calls, r.Call)
+			}
+			if got := strings.Join(calls, " "); got != want {
+				t.Errorf("audit list %s: %q, want %q", flags, got, want)
+			}
+		}
+	})
+
+	t.Run("show", func(t *testing.T) {
+		tree := p.Run("audit", "show", root.Call)
+		auditWant(t, tree, "alice → travel  SendMessage  allow  completed", "│  shed      mail:send",
+			"└─ travel (for alice) → hotels", "      granted   hotels:search\n", "      shed      travel:plan")
+		for _, id := range []string{hop.Call, hop.Task, root.TaskID} {
+			if got := p.Run("audit", "show", id); got != tree {
+				t.Errorf("audit show %s:\n%s", id, got)
+			}
+		}
+	})
+
+	t.Run("csv", func(t *testing.T) {
+		rows := auditMust(csv.NewReader(strings.NewReader(p.Run("audit", "export", "--format", "csv"))).ReadAll())
+		if len(rows) != 4 || rows[3][4] != "'=bob()" {
+			t.Errorf("rows = %q", rows)
+		}
+	})
+
+	t.Run("no token and no text is stored", func(t *testing.T) {
+		for _, path := range auditMust(filepath.Glob(filepath.Join(p.Dir, "hopguard-data", "hopguard.db*"))) {
+			stored := string(auditMust(os.ReadFile(path)))
+			for _, secret := range []string{"private itinerary", alice.Token, travel.Last(t).Token, hotels.Last(t).Token} {
+				if strings.Contains(stored, secret) {
+					t.Errorf("%s holds %q", path, secret)
+				}
+			}
+		}
+	})
+
+	t.Run("an export verifies elsewhere, across a key rotation", func(t *testing.T) {
+		p.Run("audit", "export")
+		p.Run("keys", "rotate")
+		export := p.Run("audit", "export")
+		resp := auditMust(http.Get(p.URL + "/.well-known/jwks.json"))
+		defer resp.Body.Close()
+		auditor := harness.New(t).Write("jwks.json", string(auditMust(io.ReadAll(resp.Body)))).
+			Write("audit.jsonl", export).Write("edited.jsonl", strings.Replace(export, `"decision":"deny"`, `"decision":"allow"`, 1))
+		auditWant(t, auditor.Run("audit", "verify", "audit.jsonl", "--jwks", "jwks.json"), "ok: 6 records")
+		auditFails(t, auditor, refused.Call, "edited.jsonl", "--jwks", "jwks.json")
+	})
+
+	t.Run("follow", func(t *testing.T) {
+		follow := p.Command("audit", "list", "--follow", "--json", "--agent", "hotels")
+		follow.Stdout = nil
+		lines := bufio.NewReader(auditMust(follow.StdoutPipe()))
+		auditMust(0, follow.Start())
+		auditWant(t, auditMust(lines.ReadString('\n')), hop.Call)
+		next := alice.Send("again").OK(t)
+		auditWant(t, auditMust(lines.ReadString('\n')), `"parent":"`+next.Call, `"status":200`)
+		auditMust(0, follow.Process.Signal(os.Interrupt))
+		if err := follow.Wait(); err != nil {
+			t.Errorf("after an interrupt: %v", err)
+		}
+	})
+}
+
+func TestAuditShowsTampering(t *testing.T) {
+	t.Parallel()
+	p := harness.Start(t, `agents: {travel: {url: `+harness.NewMock(t).URL+`}}`)
+	p.As("alice", "travel").Send("hi").OK(t)
+	second := p.As("carol", "travel").Send("hi").OK(t)
+	p.Signal(syscall.SIGTERM)
+	p.Wait()
+	p.Write("process.log", p.Log())
+	auditWant(t, p.Run("audit", "verify", "--checkpoint", "process.log"), "ok: 4 records", "agrees with")
+
+	db := auditMust(sql.Open("sqlite3", filepath.Join(p.Dir, "hopguard-data", "hopguard.db")))
+	defer db.Close()
+	auditMust(db.Exec(`UPDATE audit_batches SET body = unhex(replace(hex(body), hex('carol'), hex('david')))`))
+	if got := p.Record(second.Call).Subject; got != "david" {
+		t.Fatalf("the edit did not take: subject %q", got)
+	}
+	auditFails(t, p, `record 3 of writer 1 (call "`+second.Call)
+
+	auditMust(db.Exec(`DELETE FROM audit_batches; DELETE FROM audit_blocks; DELETE FROM audit_writers`))
+	auditFails(t, p, "record 1 of writer 1 was cut off", "--checkpoint", "process.log")
+}

@@ -1,0 +1,264 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"pgregory.net/rapid"
+
+	"github.com/hopguard/hopguard/tokens"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func newKeys() *tokens.Keyring { return must(tokens.NewKeyring(must(tokens.NewSecrets()))) }
+
+// export writes blocks of records as a store would, and returns the lines.
+func export(keys Signer, blocks ...[]Record) []string {
+	var out bytes.Buffer
+	x := NewExporter(&out)
+	writer := Chain{Link: Link{Position: At(1, 0)}, Key: NewKey([32]byte{1})}
+	c := &Checkpoint{Block: 1}
+	for _, records := range blocks {
+		reader := Chain{Link: writer.Link, Key: writer.Key}
+		var encoded [][]byte
+		for _, r := range records {
+			encoded = append(encoded, r.Encode(nil))
+		}
+		b := Batch{reader.Position + 1, string(writer.Append(nil, encoded))}
+		if len(records) > 0 {
+			c.Cover(reader.Link, writer.Link)
+		}
+		signed := must(c.Sign(keys, time.Now()))
+		must(0, errors.Join(x.Block(signed), reader.Follow(b, func(e *Entry) error { return x.Record(e.Record(), reader.Link) })))
+		c = c.Next(signed)
+	}
+	must(0, x.Flush())
+	return strings.Split(strings.TrimSuffix(out.String(), "\n"), "\n")
+}
+
+func verifyLines(keys *tokens.Keyring, lines []string, kept string) (Report, error) {
+	v := must(NewVerifier(keys.JWKS()))
+	if kept != "" {
+		if err := v.Keep(strings.NewReader(kept)); err != nil {
+			return Report{}, err
+		}
+	}
+	return VerifyExport(strings.NewReader(strings.Join(lines, "\n")), v)
+}
+
+func numbered(from, to int) (records []Record) {
+	for i := from; i <= to; i++ {
+		records = append(records, Record{Call: fmt.Sprint("call", i), Subject: "alice", Time: time.Unix(int64(i), 0)})
+	}
+	return records
+}
+
+func TestAnyRecordExportsAndVerifies(t *testing.T) {
+	keys := newKeys()
+	text := rapid.OneOf(rapid.Just(""), rapid.Just("same"), rapid.String(), rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }))
+	record := rapid.Custom(func(t *rapid.T) (r Record) {
+		for _, s := range r.texts() {
+			*s = text.Draw(t, "text")
+		}
+		for _, list := range r.lists() {
+			*list = rapid.SliceOfN(text, 0, 2).Draw(t, "list")
+		}
+		r.Status, r.DurationMS, r.Unnarrowed = rapid.Int().Draw(t, "status"), rapid.Float64Range(0, 1e9).Draw(t, "duration"), rapid.Bool().Draw(t, "unnarrowed")
+		r.Claims = []byte(rapid.OneOf(text, rapid.SampledFrom([]string{"null", `{ "b": 1e2, "a": "\u0041\/<" }`})).Draw(t, "claims"))
+		return r
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		records := rapid.SliceOfN(record, 1, 4).Draw(t, "records")
+		if report, err := verifyLines(keys, export(keys, records, nil, records), ""); err != nil || report.Records != int64(2*len(records)) {
+			t.Fatalf("verified %+v, %v", report, err)
+		}
+	})
+}
+
+// A field that was added to Record and not to its encoding could be edited unseen.
+func TestEveryFieldIsHashed(t *testing.T) {
+	keys := newKeys()
+	lines := export(keys, numbered(1, 2))
+	for field := range reflect.TypeFor[Record]().Fields() {
+		var l line
+		must(0, json.Unmarshal([]byte(lines[1]), &l))
+		switch v := reflect.ValueOf(l.Record).Elem().FieldByName(field.Name); old := v.Interface().(type) {
+		case string:
+			v.SetString(old + "x")
+		case []string:
+			v.Set(reflect.ValueOf([]string{""}))
+		case time.Time:
+			v.Set(reflect.ValueOf(old.Add(1)))
+		case int:
+			v.SetInt(1)
+		case float64:
+			v.SetFloat(1)
+		case bool:
+			v.SetBool(true)
+		default:
+			v.SetBytes([]byte("{}"))
+		}
+		_, err := verifyLines(keys, []string{lines[0], string(must(json.Marshal(l)))}, "")
+		if at := new(Tampered); !errors.As(err, &at) || at.Position != At(1, 2) {
+			t.Errorf("%s was edited: error = %v", field.Name, err)
+		}
+	}
+	if len(csvColumns) != reflect.TypeFor[Record]().NumField() {
+		t.Error("CSV lacks a field")
+	}
+}
+
+func TestVerifyExport(t *testing.T) {
+	keys := newKeys()
+	good := export(keys, numbered(1, 3), numbered(4, 6), numbered(7, 9))
+	checkpoint := regexp.MustCompile(`"checkpoint":"[^"]*"`)
+	pick := func(numbers ...int) (lines []string) {
+		for _, n := range numbers {
+			lines = append(lines, good[n-1])
+		}
+		return lines
+	}
+	replace := func(n int, old, with string) []string {
+		lines := slices.Clone(good)
+		lines[n-1] = strings.Replace(lines[n-1], old, with, 1)
+		return lines
+	}
+	forged := numbered(1, 3)
+	forged[1].Subject = "mallory"
+	rehashed := export(keys, forged)
+	rehashed[0] = good[0]
+	token := must(keys.Sign("at+jwt", []byte(`{"block":1}`)))
+
+	for _, c := range []struct {
+		name       string
+		lines      []string
+		kept, want string
+	}{
+		{"intact", good, "level=INFO checkpoint=" + checkpoint.FindString(good[6]), ""},
+		{"BOM, CRLF and a blank line", []string{"\uFEFF" + strings.Join(good, "\r\n"), "", ""}, "", ""},
+		{"edited", replace(5, "alice", "bob"), "", `line 5: record 5 of writer 1 (call "call5")`},
+		{"member added", replace(5, "{", `{"approved":true,`), "", "line 5: not a line"},
+		{"member repeated", replace(5, "{", `{"subject":"bob",`), "", "line 5: not a line"},
+		{"time wrapped round", replace(5, "1970-01-01T00:00:05Z", "2554-07-21T23:34:38.709551616Z"), "", "line 5: record 5"},
+		{"removed", pick(1, 2, 3, 4, 6, 7, 8, 9), "", "record 5 of writer 1 was removed"},
+		{"removed from a block's end", pick(1, 2, 4, 5, 6), "", "record 3 of writer 1 was removed"},
+		{"removed from a block's start", pick(1, 2, 3, 5, 6), "", "line 4: no checkpoint covers"},
+		{"repeated", pick(1, 2, 2, 3), "", "line 3: record 3 of writer 1"},
+		{"reordered", pick(1, 3, 2), "", "record 2 of writer 1 was removed or moved"},
+		{"first block removed", pick(4, 5, 6), "", "record 1 of writer 1 was removed"},
+		{"middle block removed", pick(1, 2, 3, 7, 8, 9), "", "record 4 of writer 1 was removed"},
+		{"cut inside a block", good[:8], "", "record 9 of writer 1 was removed"},
+		{"cut at a block", good[:6], good[6], "record 7 of writer 1 was cut off"},
+		{"hashes recomputed", rehashed, "", "up to record 3, is not what was signed"},
+		{"signed by another key", export(newKeys(), forged), "", "not signed by these keys"},
+		{"rewritten by the key's holder", export(keys, forged), good[0], "differs from what a kept checkpoint signed"},
+		{"a token for a checkpoint", []string{`{"checkpoint":"` + token + `"}`}, "", "not of type"},
+		{"nothing kept", good, "a log with only " + token, "holds no checkpoint"},
+		{"empty", nil, "", "empty"},
+	} {
+		report, err := verifyLines(keys, c.lines, c.kept)
+		if c.want == "" && (err != nil || report.Records != 9) || c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {
+			t.Errorf("%s: verified %+v, error = %v, want %q", c.name, report, err, c.want)
+		}
+	}
+}
+
+func TestCSVCellsAreInert(t *testing.T) {
+	for subject, want := range map[string]string{
+		"alice@example.com": "alice@example.com", `José, "Pepe"`: `José, "Pepe"`, "a;b": "a;b",
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", " =1": "' =1",
+		"x;=1": "x;'=1", "\t=1": `\t=1`, "x\n=1": `x\n=1`,
+	} {
+		var out bytes.Buffer
+		must(0, WriteCSV(&out, func(yield func(*Record, error) bool) { yield(&Record{Subject: subject}, nil) }))
+		if rows := must(csv.NewReader(&out).ReadAll()); rows[0][4] != "subject" || rows[1][4] != want {
+			t.Errorf("%q became %q, want %q", subject, rows[1][4], want)
+		}
+	}
+}
+
+func TestDraw(t *testing.T) {
+	call := func(id, parent, caller, agent, held, granted string) *Record {
+		return &Record{
+			Call: id, Parent: parent, Time: time.Unix(0, 0).UTC(), Subject: "alice", Caller: caller, Agent: agent, Operation: "SendMessage",
+			Decision: Allow, Status: 200, State: "completed", ScopesHeld: strings.Fields(held), ScopesGranted: strings.Fields(granted),
+		}
+	}
+	records := []*Record{
+		call("1", "", "", "travel", "mail pay search", "pay search"), call("2", "1", "travel", "hotels", "pay search", "search"),
+		call("3", "2", "hotels", "payments", "search", ""), call("4", "1", "travel", "payments", "pay search", "pay"), call("5", "5", "", "loop", "", ""),
+	}
+	records[1].Task, records[1].Gained = "t\x1b[2J\n1", []string{"hotels"}
+	records[2].Decision, records[2].Reason = Deny, "insufficient_scope"
+	records[3].Status, records[3].State = 0, ""
+	var out strings.Builder
+	must(0, Draw(&out, Tree(records)))
+	const want = `alice → travel  SendMessage  allow  completed
+│  call      1 1970-01-01T00:00:00.000Z
+│  granted   pay search
+│  shed      mail
+├─ travel (for alice) → hotels  SendMessage  allow  completed
+│  │  call      2 1970-01-01T00:00:00.000Z
+│  │  task      t\u001b[2J\n1
+│  │  granted   search
+│  │  shed      pay
+│  │  gained    hotels
+│  └─ hotels (for alice) → payments  SendMessage  deny  insufficient_scope
+│        call      3 1970-01-01T00:00:00.000Z
+│        had       search
+└─ travel (for alice) → payments  SendMessage  allow  (no outcome)
+      call      4 1970-01-01T00:00:00.000Z
+      granted   pay
+      shed      search
+alice → loop  SendMessage  allow  completed
+   call      5 1970-01-01T00:00:00.000Z
+`
+	if out.String() != want {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestNewID(t *testing.T) {
+	now := time.Now()
+	a, b, later := NewID(now), NewID(now), NewID(now.Add(time.Millisecond))
+	if !regexp.MustCompile(`^[0-9a-f]{24}$`).MatchString(a) || a == b || max(a, b) >= later {
+		t.Errorf("ids %s and %s, then %s", a, b, later)
+	}
+}
+
+// Whoever can write to the database chooses these bytes.
+func FuzzStoredBytes(f *testing.F) {
+	body := (&Chain{Key: NewKey([32]byte{})}).Append(nil, [][]byte{Record{Subject: "alice", Decision: Allow}.Encode(nil)})
+	var x Indexer
+	must(0, Batch{Body: string(body)}.Each(func(e *Entry) error { x.Add(e); return nil }))
+	f.Add(body, x.Block().Index)
+	f.Fuzz(func(t *testing.T, body, index []byte) {
+		log := Log{
+			Blocks:  []Block{{Newest: 1 << 62, Index: append([]byte{}, index...)}},
+			Batches: func(first []Position, visit func(Batch) error) error { return visit(Batch{first[0], string(body)}) },
+		}
+		for r, err := range log.Calls(Filter{Subject: "alice"}) {
+			if err == nil && r.Subject != "alice" {
+				t.Errorf("the index passed off %+v as alice's", r)
+			}
+		}
+		if _, err := log.Edges(time.Time{}); err != nil && !errors.Is(err, errIndex) {
+			t.Error(err)
+		}
+	})
+}
