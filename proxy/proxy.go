@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -125,4 +126,7 @@ func (p *Proxy) key(purpose string, parts ...string) store.Key {
 	return store.Key(sum[:])
 }
 
-func (p *Proxy) subjectKey(s tokens.Subject) store.Key { return p.key("subject", s.Issuer, s.ID) }
+// subjectKey does not change when the operator adds or drops the slash after an issuer's URL.
+func (p *Proxy) subjectKey(s tokens.Subject) store.Key {
+	return p.key("subject", strings.TrimSuffix(s.Issuer, "/"), s.ID)
+}
