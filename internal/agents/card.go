@@ -97,7 +97,7 @@ func (a *Agent) requirements(s cardverify.Security) []cardverify.Requirement {
 
 // skillRequirements all apply, since no request says which skill it is for.
 func (a *Agent) skillRequirements(s cardverify.Security) []cardverify.Requirement {
-	if a.Agent.Skills == "agent" {
+	if a.Skills == "agent" {
 		return nil
 	}
 	return slices.Concat(s.Skills...)

@@ -20,7 +20,7 @@ import (
 // The outcomes of a probe, beside success and an agent that cannot be reached.
 var (
 	ErrRejected     = errors.New("the agent rejects hopguard's credential")
-	ErrInconclusive = errors.New("the probe tells nothing")
+	ErrInconclusive = errors.New("inconclusive")
 )
 
 // Probe tries the agent's configured credential. The agent must have a card.
