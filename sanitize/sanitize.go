@@ -46,8 +46,17 @@ func (c *Cleaner) With(secrets ...string) *Cleaner {
 // Clean returns s cleaned, and what it found. Cleaning the result again
 // changes nothing.
 func (c *Cleaner) Clean(s string) (string, Findings) {
+	if c.plain(s) {
+		return s, 0
+	}
 	t := Stream{cleaner: c}
 	return t.Close(s)
+}
+
+// plain is a quick way past the ids and keys that most strings of a reply are.
+func (c *Cleaner) plain(s string) bool {
+	return len(s) <= 64 && plainPrefix(s) == len(s) && index(s, 0, '<') == len(s) && index(s, 0, '[') == len(s) &&
+		!c.secrets.in(s) && !c.extra.in(s) && !hasSecretShape(s)
 }
 
 // Stream starts a text that arrives in pieces.

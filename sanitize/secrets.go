@@ -96,6 +96,15 @@ func (set *secretSet) find(s string, from int) (string, int) {
 	return "", len(s)
 }
 
+// in reports whether s has a secret of the set, which may be nil.
+func (set *secretSet) in(s string) bool {
+	if set == nil {
+		return false
+	}
+	secret, _ := set.find(s, 0)
+	return secret != ""
+}
+
 func (set *secretSet) mayHold(s string, i int) bool {
 	h := set.hash(s, i)
 	return set.filter[h/64]&(1<<(h%64)) != 0
