@@ -155,7 +155,7 @@ var csvColumns = strings.Fields(`call chain parent time subject issuer caller ag
 
 // WriteCSV writes a header and one row for each call. Lists are joined by spaces.
 func WriteCSV(w io.Writer, calls iter.Seq2[*Record, error]) error {
-	out := csv.NewWriter(w)
+	out := csv.NewWriter(bufio.NewWriterSize(w, 64<<10)) // which it adopts, and flushes
 	if err := out.Write(csvColumns); err != nil {
 		return err
 	}
@@ -185,15 +185,26 @@ func WriteCSV(w io.Writer, calls iter.Seq2[*Record, error]) error {
 // inert keeps a spreadsheet from running a cell that a caller or an agent
 // chose as a formula. Where the list separator is ";", a cell starts there too.
 func inert(cell string) string {
-	pieces := strings.SplitAfterSeq(termtext.Safe(cell), ";")
-	var b []byte
-	for piece := range pieces {
-		if s := strings.TrimLeft(piece, ` "`); s != "" && strings.IndexByte("=+-@", s[0]) >= 0 {
-			b = append(b, '\'')
-		} else if b == nil && piece == cell {
-			return cell
-		}
-		b = append(b, piece...)
+	if plain(cell) {
+		return cell
 	}
-	return string(b)
+	var b strings.Builder
+	for piece := range strings.SplitAfterSeq(termtext.Safe(cell), ";") {
+		if s := strings.TrimLeft(piece, ` "`); s != "" && strings.IndexByte("=+-@", s[0]) >= 0 {
+			b.WriteByte('\'')
+		}
+		b.WriteString(piece)
+	}
+	return b.String()
+}
+
+// plain passes most cells without a copy: printable ASCII with no ";" that
+// starts with a digit or a letter.
+func plain(cell string) bool {
+	for i := range len(cell) {
+		if c := cell[i]; c < ' ' || c > '~' || c == ';' {
+			return false
+		}
+	}
+	return cell == "" || cell[0] >= 'A' || cell[0] >= '0' && cell[0] <= '9'
 }
