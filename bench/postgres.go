@@ -74,9 +74,16 @@ func roundTrips(l *lab) error {
 		return err
 	}
 	fmt.Println("| load | round trips for each call | target |\n|---|--:|---|")
-	for i, tokens := range [][]string{l.users, hops} {
+	for _, kind := range []struct {
+		name, agent string
+		tokens      []string
+	}{
+		{"first hop", "small-2", l.users},
+		{"first hop, to an agent that may call others", "small", l.users},
+		{"delegated hop, to an agent that may call others", "small", hops},
+	} {
 		for _, callers := range []int{1, 32} {
-			a := &arm{name: fmt.Sprintf("%s, %d at a time", []string{"first hop", "delegated hop"}[i], callers), stack: guard, load: sends(callers, jsonRPC, tokens, lastWords, "small")}
+			a := &arm{name: fmt.Sprintf("%s, %d at a time", kind.name, callers), stack: guard, load: sends(callers, jsonRPC, kind.tokens, lastWords, kind.agent)}
 			if _, err := a.run(l, times(200)); err != nil { // statements are prepared on first use
 				return err
 			}

@@ -291,3 +291,12 @@ func TestPushEndsAuthority(t *testing.T) {
 	pushNotify(pushRelay(travel), task, "COMPLETED", "done").OK(t)
 	w.refused(w.Caller("expense", travel.Token), http.StatusForbidden, "authority_ended")
 }
+
+func TestPushStopsWhenTheSubjectIsRevoked(t *testing.T) {
+	w := pushStart(t, pushAllow)
+	task, relay := w.open()
+	w.Run("revoke", "--subject", "alice")
+	harness.Eventually(t, "the revocation is in force", func() bool { return !w.alice.Get(task).Succeeded() })
+	pushNotify(relay, task, "WORKING", "late").Refused(t, http.StatusForbidden, "authority_ended")
+	w.hook.NeverReached(t)
+}
