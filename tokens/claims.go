@@ -46,10 +46,12 @@ func object(v jsontext.Value) claims {
 	return c
 }
 
-// list returns a claim that is a string, a number or an array of them.
+// list returns a claim that is a string, a number, true, or an array of them.
 func (c claims) list(path string) []string {
-	items := []jsontext.Value{c.find(path)}
-	if items[0].Kind() == '[' && json.Unmarshal(c.find(path), &items) != nil {
+	var items []jsontext.Value
+	if v := c.find(path); v.Kind() != '[' {
+		items = append(items, v)
+	} else if json.Unmarshal(v, &items) != nil {
 		return nil
 	}
 	var list []string

@@ -1,7 +1,6 @@
 package tokens
 
 import (
-	"errors"
 	"net/http"
 	"sync"
 	"testing"
@@ -42,9 +41,7 @@ func TestRealProvider(t *testing.T) {
 
 	provider.Stop()
 	v.advance(introspectionLife)
-	if err := v.refuses(token, ""); !errors.Is(err, ErrUnavailable) {
-		t.Errorf("blamed on the token: %v", err)
-	}
+	v.cannotTell(token, "introspection")
 	provider.Resume()
 	wrong := trusting(t, Issuer{URL: provider.URL, Introspection: Client{"hopguard", "wrong"}})
 	wantError(t, wrong.Check(t.Context(), provider.URL), "HTTP 401")

@@ -81,24 +81,18 @@ func TestIssuerDown(t *testing.T) {
 	m, healthy := newMock(t), newMock(t)
 	v := trusting(t, Issuer{URL: m.URL}, Issuer{URL: healthy.URL})
 	token := m.token(nil)
-	unavailable := func(token string) {
-		t.Helper()
-		if err := v.refuses(token, "HTTP 502"); !errors.Is(err, ErrUnavailable) {
-			t.Fatalf("blamed on the token: %v", err)
-		}
-	}
 
 	m.down.Store(true)
-	unavailable(token)
+	v.cannotTell(token, "HTTP 502")
 	v.accepts(healthy.token(nil))
 	m.down.Store(false)
 	v.accepts(token)
 
 	m.down.Store(true)
 	v.accepts(m.token(obj{"sub": "bob"})) // the keys are still young
-	unavailable(sign(jose.ES256, newJWK("new"), "JWT", must(json.Marshal(m.claims(nil)))))
+	v.cannotTell(sign(jose.ES256, newJWK("new"), "JWT", must(json.Marshal(m.claims(nil)))), "HTTP 502")
 	v.advance(keysMaxAge)
-	unavailable(token)
+	v.cannotTell(token, "HTTP 502")
 	m.down.Store(false)
 	v.accepts(token)
 }
@@ -145,7 +139,7 @@ func TestIssuerNeedsVerifiedTLS(t *testing.T) {
 	defer secure.Close()
 	m.discovery["issuer"] = secure.URL
 	token := m.token(obj{"iss": secure.URL})
-	trusting(t, Issuer{URL: secure.URL}).refuses(token, "certificate")
+	trusting(t, Issuer{URL: secure.URL}).cannotTell(token, "certificate")
 	roots := x509.NewCertPool()
 	roots.AddCert(secure.Certificate())
 	trusting(t, Issuer{URL: secure.URL, Roots: roots}).accepts(token)

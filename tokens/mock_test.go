@@ -4,6 +4,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"errors"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -131,15 +132,25 @@ func (v *clocked) accepts(token string) *Principal {
 	return p
 }
 
-// refuses returns the error, which must have the given words.
-func (v *clocked) refuses(token, words string) error {
+// refuses wants an error that has the words, and blames the token.
+func (v *clocked) refuses(token, words string) {
+	v.t.Helper()
+	v.fails(token, words, false)
+}
+
+// cannotTell wants an error that has the words, and blames the issuer.
+func (v *clocked) cannotTell(token, words string) {
+	v.t.Helper()
+	v.fails(token, words, true)
+}
+
+func (v *clocked) fails(token, words string, unavailable bool) {
 	v.t.Helper()
 	p, err := v.Verify(v.t.Context(), token, nil)
 	wantError(v.t, err, words)
-	if p != nil {
-		v.t.Fatalf("a refusal came with the principal %+v", p)
+	if p != nil || errors.Is(err, ErrUnavailable) != unavailable {
+		v.t.Fatalf("got %+v and %v; want ErrUnavailable to be %v", p, err, unavailable)
 	}
-	return err
 }
 
 func wantError(t testing.TB, err error, words string) {

@@ -137,10 +137,11 @@ func (v *Verifier) Sub(s Subject) string {
 	// A user who could choose the name "https://other.example#alice" would
 	// otherwise be that issuer's alice.
 	prefix, _, cut := strings.Cut(s.ID, "#")
-	if s.Issuer == v.plain && !(cut && strings.Contains(prefix, ":")) {
+	looksQualified := cut && strings.Contains(prefix, ":")
+	if s.Issuer == v.plain && !looksQualified {
 		return s.ID
 	}
-	return s.Issuer + "#" + s.ID
+	return strings.TrimSuffix(s.Issuer, "/") + "#" + s.ID
 }
 
 // Verify checks everything about an access token but its audience, which is
