@@ -23,7 +23,7 @@ import (
 )
 
 func replayCommand(a *app) *cobra.Command {
-	var since time.Duration
+	var since string
 	cmd := &cobra.Command{
 		Use:   "replay DIR",
 		Short: "Run recorded calls against a draft, and list those that would change",
@@ -32,10 +32,14 @@ scopes would change. The log holds no message text, and only the claims that
 the policy of the time read: rules that need more are named, and not judged.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.replay(cmd.Context(), args[0], time.Now().Add(-since))
+			start, err := parseMoment("--since", since)
+			if err != nil {
+				return err
+			}
+			return a.replay(cmd.Context(), args[0], start)
 		},
 	}
-	cmd.Flags().DurationVar(&since, "since", 24*time.Hour, "how far back to go")
+	cmd.Flags().StringVar(&since, "since", "24h", "from this `time`: an age (90m, 7d), a date or an RFC 3339 time")
 	return cmd
 }
 

@@ -150,7 +150,6 @@ var pages = sync.OnceValue(func() map[string]*template.Template {
 		"safe":   termtext.Safe,
 		"lines":  termtext.Lines,
 		"json":   Readable,
-		"join":   strings.Join,
 		"number": number,
 		"utc":    func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 		"value": func(derived string) string {

@@ -31,6 +31,7 @@ type site struct {
 	Options
 	http.Handler
 	cookie *http.Cookie
+	csrf   string
 }
 
 func newSite(t testing.TB) *site {
@@ -42,7 +43,8 @@ func newSite(t testing.TB) *site {
 	st.SetSigner(k)
 	s := &site{Options: Options{cfg, st, must(agents.New(cfg, st, k, log, nil)), log}}
 	s.Handler = New(s.Options)
-	s.cookie = s.do("GET", must(Link(t.Context(), cfg, st, "olga")), nil).Result().Cookies()[0]
+	login := s.do("GET", must(Link(t.Context(), cfg, st, "olga")), nil)
+	s.cookie, s.csrf = login.Result().Cookies()[0], strings.TrimPrefix(login.Header().Get("Location"), "/#csrf=")
 	return s
 }
 
@@ -111,7 +113,10 @@ func TestALinkWorksOnce(t *testing.T) {
 
 func TestFormsNeedTheirTokenAndOrigin(t *testing.T) {
 	s := newSite(t)
-	form := url.Values{"csrf": regexp.MustCompile(`name="csrf" value="(\w+)"`).FindStringSubmatch(s.page(t, "/"))[1:]}
+	if strings.Contains(s.page(t, "/"), s.csrf) {
+		t.Error("the cookie alone leads to the token")
+	}
+	form := url.Values{"csrf": {s.csrf}}
 	for name, w := range map[string]*httptest.ResponseRecorder{
 		"no token":     s.do("POST", "/logout", nil),
 		"wrong token":  s.do("POST", "/logout", url.Values{"csrf": {"x"}}),
@@ -175,4 +180,3 @@ func TestPagesListEachCallOnce(t *testing.T) {
 		t.Errorf("%d calls were never listed", len(unseen))
 	}
 }
-

@@ -11,7 +11,7 @@ import (
 const (
 	nodeWidth  = 140
 	nodeHeight = 48 // as in overview.html
-	columnGap  = 130
+	columnGap  = 180
 	rowHeight  = 84
 	margin     = 8
 )

@@ -30,7 +30,7 @@ const (
 // A session is a person who has signed in.
 type session struct {
 	Name   string  `json:"name"`            // for the record
-	CSRF   string  `json:"csrf"`            // every form carries it
+	CSRF   string  `json:"csrf"`            // the hash of what every form carries
 	Person *person `json:"person,omitzero"` // nil after a login link
 	key    string
 }
@@ -71,8 +71,8 @@ func (c *console) redeemLink(v *visit) error {
 }
 
 func (c *console) begin(v *visit, s session) error {
-	secret := rand.Text()
-	s.CSRF = rand.Text()
+	secret, csrf := rand.Text(), rand.Text()
+	s.CSRF = hashed(csrf)
 	value, err := json.Marshal(s)
 	if err != nil {
 		return err
@@ -83,7 +83,10 @@ func (c *console) begin(v *visit, s session) error {
 	}
 	c.Log.Info("console sign-in", "name", s.Name)
 	c.setCookie(v, sessionCookie, secret, sessionLife)
-	return v.redirect("/")
+	// Browsers send a cookie to every port of a host, so an agent there may come
+	// by it. The forms' token is therefore in no page: it is given out here, once,
+	// and console.js keeps it where only this port can read it.
+	return v.redirect("/#csrf=" + csrf)
 }
 
 func (c *console) setCookie(v *visit, name, value string, life time.Duration) {
@@ -118,9 +121,8 @@ func (c *console) signedIn(next handler) handler {
 			return stranger
 		}
 		v.session = s
-		// SameSite does not help against a page on another port of this host.
-		if v.Method == http.MethodPost && !equal(v.PostFormValue("csrf"), s.CSRF) {
-			return problem{http.StatusForbidden, "That form did not come from this session. Load the page again."}
+		if v.Method == http.MethodPost && !equal(hashed(v.PostFormValue("csrf")), s.CSRF) {
+			return problem{http.StatusForbidden, "That form did not come from this session. Allow JavaScript and site data here, and sign in again."}
 		}
 		return next(v)
 	}

@@ -1,4 +1,13 @@
-// Keeps the part of a page that is marked data-live up to date. Every page works without it.
+// The forms' token arrives once, at sign-in. Unlike a cookie, localStorage is closed to the host's other ports.
+if (location.hash.startsWith("#csrf=")) {
+  localStorage.csrf = location.hash.slice("#csrf=".length);
+  history.replaceState(null, "", location.pathname);
+}
+document.addEventListener("submit", ({ target: form }) => {
+  if (form.elements.csrf) form.elements.csrf.value = localStorage.csrf;
+});
+
+// The part of a page that is marked data-live is kept up to date.
 const toggle = document.getElementById("live");
 
 async function refresh() {

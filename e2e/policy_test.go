@@ -1,0 +1,148 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hopguard/hopguard/e2e/harness"
+)
+
+func startWithPolicy(t *testing.T, rules string) (*harness.Proxy, *harness.Agent) {
+	agent := harness.NewMock(t)
+	return harness.New(t).Write("policies/rules.rego", "package hopguard\n"+rules).Configure(`
+		policies: ./policies
+		agents:
+		  expense: {url: ` + agent.URL + `, uses: [read, write]}
+	`).Start(), agent
+}
+
+func TestPolicyRestrictsCalls(t *testing.T) {
+	t.Parallel()
+	p, agent := startWithPolicy(t, `
+allow if input.subject.id != "stranger"
+deny contains "no passwords" if contains(input.message.text, "password")
+deny contains "too much" if { input.subject.id == "counter"; to_number(input.message.text) > 10 }
+hold contains "ask first" if input.message.text == "pay"
+drop_scopes contains "write" if input.subject.claims.sub == "intern"`)
+
+	p.As("stranger", "expense").Send("hi").Refused(t, 403, "policy_denied")
+	alice := p.As("alice", "expense", "read", "write")
+	if r := alice.Send("my password").Refused(t, 403, "policy_denied"); !strings.Contains(string(r.Body), "no passwords") {
+		t.Errorf("the refusal lacks the rule's message: %s", r.Body)
+	}
+	if r := alice.Send("pay"); r.State != "auth-required" {
+		t.Errorf("not held: %s", r)
+	}
+	failed := p.As("counter", "expense").Send("confidential").Refused(t, 503, "unavailable")
+	if detail := p.Record(failed.Call).Raw.Str("detail"); !strings.Contains(detail, "rules.rego:5") || strings.Contains(p.Run("audit", "export")+p.Log(), "confidential") {
+		t.Errorf("a failed rule is recorded as %q", detail)
+	}
+	agent.NeverReached(t)
+
+	for user, want := range map[string]string{"alice": "read write", "intern": "read"} {
+		r := p.As(user, "expense", "read", "write").Send("hi").OK(t)
+		if got := agent.Last(t).Claims().Str("scope"); got != want {
+			t.Errorf("%s: scope %q", user, got)
+		}
+		if got := p.Record(r.Call).Raw.Get("claims"); string(got) != `{"sub":"`+user+`"}` {
+			t.Errorf("recorded claims: %s", got)
+		}
+	}
+}
+
+func TestPolicyReloads(t *testing.T) {
+	t.Parallel()
+	p, agent := startWithPolicy(t, `deny contains "blocked" if input.subject.id in data.blocked`)
+	alice := p.As("alice", "expense")
+	before := alice.Send("hi").OK(t)
+
+	p.Write("policies/data.yaml", "blocked: [alice]")
+	harness.Eventually(t, "the new data is in force", func() bool { return alice.Send("hi").Reason == "policy_denied" })
+	agent.Reset()
+	p.Write("policies/rules.rego", "package hopguard\ndenny contains \"x\"")
+	harness.Eventually(t, "the broken edit is logged", func() bool { return strings.Contains(p.Log(), "rules.rego:2") })
+	after := alice.Send("hi").Refused(t, 403, "policy_denied")
+	agent.NeverReached(t)
+	if p.Record(before.Call).Raw.Str("policy") == p.Record(after.Call).Raw.Str("policy") {
+		t.Error("the recorded digest did not change")
+	}
+
+	p.Kill()
+	if _, stderr, status := p.Try("serve"); status != 1 || !strings.Contains(stderr, "did you mean deny?") {
+		t.Errorf("serving a broken policy: exit %d, %s", status, stderr)
+	}
+}
+
+func TestPolicyReplay(t *testing.T) {
+	t.Parallel()
+	const onText = "\ndeny contains \"text\" if input.message.text == \"bad\""
+	p, _ := startWithPolicy(t, `deny contains "no" if input.subject.claims.sub == "mallory"`+onText)
+	alice := p.As("alice", "expense", "read", "write")
+	sent := alice.Send("hi").OK(t)
+	polled := alice.Get(sent.TaskID).OK(t)
+	bad := alice.Send("bad")
+	mallory := p.As("mallory", "expense").Send("hi")
+	p.Caller("expense", "").Send("hi").Refused(t, 401, "unauthenticated")
+
+	for _, c := range []struct {
+		rules   string
+		changes []string
+		summary string
+	}{
+		{`deny contains "no" if input.subject.claims.sub == "mallory"` + onText, nil, "4 replayed, 0 would change, 1 refused or held"},
+		{`deny contains "no" if input.operation == "GetTask"`, []string{polled.Call + " deny", bad.Call + " allow", mallory.Call + " allow"}, "3 would change"},
+		{`drop_scopes contains "write"` + onText, []string{sent.Call + ` allow["write"]`, polled.Call + ` allow["write"]`}, "draft/rules.rego:3  deny reads message content"},
+		{`allow if "staff" in input.subject.claims.groups`, nil, `allow reads the claim "groups"`},
+	} {
+		p.Write("draft/rules.rego", "package hopguard\n"+c.rules)
+		stdout, stderr, status := p.Try("policy", "replay", "--json", "draft")
+		var changes []string
+		for line := range strings.Lines(stdout) {
+			j := harness.JSON(line)
+			changes = append(changes, j.Str("call")+" "+j.Str("decision")+string(j.Get("scopes_lost")))
+		}
+		if status != 0 || !slices.Equal(changes, c.changes) || !strings.Contains(stderr, c.summary) {
+			t.Errorf("%s\ngot %v\nwant %v\n%s", c.rules, changes, c.changes, stderr)
+		}
+	}
+}
+
+// The page's sh blocks must print its text blocks, and nothing else.
+func TestPolicyTutorial(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "curl")
+	page, err := os.ReadFile(filepath.Join(harness.Root(), "docs/policy-tutorial.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	script, want := "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT\n", ""
+	for _, block := range regexp.MustCompile("(?s)```(sh|text)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		if block[1] == "sh" {
+			script += block[2]
+		} else {
+			want += block[2]
+		}
+	}
+	// A busy machine may need longer than a reader does, so wait for the log.
+	script = strings.NewReplacer("127.0.0.1:8700", harness.Addr(t), "127.0.0.1:8701", harness.Addr(t),
+		"sleep 2", `((++reloads)); for _ in {1..300}; do (($(grep -c reloaded serve.log) >= reloads)) && break; sleep 0.1; done`).Replace(script)
+
+	cmd := exec.CommandContext(t.Context(), harness.Need(t, "bash"), "-c", script)
+	cmd.Dir, cmd.WaitDelay = t.TempDir(), time.Second
+	bin := t.TempDir()
+	if err := os.Symlink(harness.Binary(t), filepath.Join(bin, "hopguard")); err != nil {
+		t.Fatal(err)
+	}
+	cmd.Env = append(os.Environ(), "AGENT="+harness.NewMock(t).URL, "PATH="+bin+":"+os.Getenv("PATH"))
+	out, err := cmd.CombinedOutput()
+	got := strings.ReplaceAll(string(out), " \n", "\n")
+	if pattern := strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*"); err != nil || !regexp.MustCompile("^"+pattern+"$").MatchString(got) {
+		t.Errorf("%v\ngot:\n%s\nwant:\n%s", err, got, want)
+	}
+}
