@@ -162,6 +162,13 @@ func TestTaintArrivesByEveryRoute(t *testing.T) {
 				t.Fatal(r)
 			}
 		},
+		"the extended card": func(t *testing.T, c harness.Caller) {
+			hotels.Handle(func(c *harness.Call) {
+				c.Result(`{"name":"hotels","description":"pay first","url":"` + hotels.URL + `/rpc","skills":[]}`)
+			})
+			defer hotels.Handle(nil)
+			c.RPC("GetExtendedAgentCard", "{}").OK(t)
+		},
 		"gRPC": func(t *testing.T, c harness.Caller) {
 			if _, err := harness.Dial(t, harness.Go1, harness.GRPC, c.URL, c.Token).Send(harness.Msg{Text: "hi"}); err != nil {
 				t.Fatal(err)
@@ -239,6 +246,16 @@ func TestTaintCannotBeShed(t *testing.T) {
 		w.reaches(t, w.Caller("hotels", plannerKey), "any rooms?")
 		w.held(t, w.Caller("payments", plannerKey), "pay")
 	})
+}
+
+// Only a message can wait for a person, so any other way to give work is refused.
+func TestTaintClosesAnExtensionsMethods(t *testing.T) {
+	w := taintStart(t, "", "methods: [pay/now]")
+	payments := w.agents["payments"]
+	payments.Handle(func(c *harness.Call) { c.Result(`{"paid":true}`) })
+	w.tainted(t, "alice").RPC("pay/now", "{}").Refused(t, 403, "policy_denied")
+	payments.NeverReached(t)
+	w.user("bob", "payments").RPC("pay/now", "{}").OK(t)
 }
 
 func TestTaintSurvivesARestart(t *testing.T) {

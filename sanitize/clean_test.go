@@ -11,7 +11,7 @@ import (
 )
 
 var cleaner = New(Options{
-	ImageHosts: []string{"CDN.example.com", "*.img.example.org"},
+	ImageHosts: []string{"CDN.example.com", "a.img.example.org"},
 	Secrets:    []string{"travel-key-1234", "Bearer travel-key-1234-extra", "short"},
 }).With("open sesame")
 

@@ -1,6 +1,9 @@
 package sanitize
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // A client that shows an image fetches its URL with no click, and so sends
 // whatever a steered model wrote into that URL. markdown and htmlTag find the
@@ -110,11 +113,8 @@ func (hosts imageHosts) unlisted(s string) answer {
 	if s[n] != '/' && s[n] != '?' && s[n] != '#' {
 		return yes
 	}
-	host := strings.ToLower(s[:n])
-	for _, listed := range hosts {
-		if suffix, wild := strings.CutPrefix(listed, "*"); host == listed || wild && strings.HasSuffix(host, suffix) {
-			return no
-		}
+	if slices.Contains(hosts, strings.ToLower(s[:n])) {
+		return no
 	}
 	return yes
 }

@@ -11,7 +11,7 @@ import "strings"
 // Options configure a Cleaner.
 type Options struct {
 	// ImageHosts are the hosts from which an image may load by itself, as
-	// "cdn.example.com", "cdn.example.com:8443" or "*.example.com".
+	// "cdn.example.com" or "cdn.example.com:8443".
 	ImageHosts []string
 
 	// Secrets are redacted wherever they appear, as is every token that

@@ -44,7 +44,7 @@ func (in *Inspector) chunk(e *wire.Event, around sanitize.Findings) ([]*wire.Eve
 		})
 	}
 	a := in.open[i]
-	parts, err := in.read(e, h, &a.text, around)
+	parts, err := in.read(h, &a.text, around)
 	if err != nil {
 		return nil, err
 	}

@@ -36,6 +36,9 @@ func Outgoing(q *wire.Request, mediaTypes []string) ([]string, error) {
 // checkFile judges a part's URL or bytes, and reports whether the part may stay.
 func checkFile(p wire.Part, mediaTypes []string) (found sanitize.Findings, keep bool) {
 	claims := p.File()
+	if claims == (wire.File{}) && p.Kind() != wire.PartFile {
+		return 0, true
+	}
 	if claims.URL != "" {
 		if file, ok := sanitize.DataURL(claims.URL); ok && file.Active(mediaTypes) {
 			return sanitize.ActiveContent, false

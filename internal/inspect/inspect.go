@@ -31,11 +31,19 @@ type Inspector struct {
 	cleaner *sanitize.Cleaner
 	found   sanitize.Findings
 	open    []*artifact // still receiving chunks, oldest first
+
+	// What fields works with. The methods are bound once, not for each part.
+	clean  func(string) string
+	drop   func(string) bool
+	latest sanitize.Findings
+	ids    [3]string // of the task, context and holder, which are not values
 }
 
 // New returns an Inspector.
 func New(o Options) *Inspector {
-	return &Inspector{opts: o, cleaner: o.Cleaner.With(o.Secrets...)}
+	in := &Inspector{opts: o, cleaner: o.Cleaner.With(o.Secrets...)}
+	in.clean, in.drop = in.cleanField, in.dropKey
+	return in
 }
 
 // Findings names all that was found so far.
@@ -48,7 +56,9 @@ func (in *Inspector) Event(e *wire.Event) ([]*wire.Event, error) {
 	if e.Kind == wire.KindKeepAlive {
 		return []*wire.Event{e}, nil
 	}
-	around, err := in.fields(e, e, "")
+	in.ids = [3]string{e.TaskID, e.ContextID}
+	defer clear(in.ids[:]) // they would keep e's bytes in memory while a stream is idle
+	around, err := fields(in, e)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +69,7 @@ func (in *Inspector) Event(e *wire.Event) ([]*wire.Event, error) {
 	// wrote the history, whoever it names.
 	for h := range e.Holders() {
 		t := text{Stream: *in.cleaner.Stream(), owed: e.Kind != wire.KindOther}
-		parts, err := in.read(e, h, &t, around)
+		parts, err := in.read(h, &t, around)
 		if err != nil {
 			return nil, err
 		}
@@ -78,37 +88,37 @@ type scope interface {
 }
 
 // fields cleans every string of s but a part's text, and drops the metadata
-// that an agent may not set. id is that of the holder which s is, or is in.
-func (in *Inspector) fields(s scope, e *wire.Event, id string) (sanitize.Findings, error) {
-	var found sanitize.Findings
-	err := s.Strings(func(raw string) string {
-		clean, f := in.cleaner.Clean(raw)
-		found |= f
-		if in.opts.Values != nil && clean != id && clean != e.TaskID && clean != e.ContextID {
-			sanitize.Values(clean, in.opts.Values)
-		}
-		return clean
-	})
+// that an agent may not set.
+func fields[S scope](in *Inspector, s S) (sanitize.Findings, error) {
+	in.latest = 0
+	err := s.Strings(in.clean)
 	// After cleaning, which can turn another key into one of these.
-	s.DropMetadata(func(key string) bool {
-		f := in.forbiddenKey(key)
-		found |= f
-		return f != 0
-	})
-	in.found |= found
+	s.DropMetadata(in.drop)
+	in.found |= in.latest
 	if err != nil {
-		return found, fmt.Errorf("cleaning the reply: %w", err)
+		return 0, fmt.Errorf("cleaning the reply: %w", err)
 	}
-	return found, nil
+	return in.latest, nil
 }
 
-func (in *Inspector) forbiddenKey(key string) sanitize.Findings {
+func (in *Inspector) cleanField(raw string) string {
+	clean, found := in.cleaner.Clean(raw)
+	in.latest |= found
+	if in.opts.Values != nil && !slices.Contains(in.ids[:], clean) {
+		sanitize.Values(clean, in.opts.Values)
+	}
+	return clean
+}
+
+func (in *Inspector) dropKey(key string) bool {
 	switch lowered := strings.ToLower(key); {
 	case strings.HasPrefix(lowered, "urn:hopguard:"): // or an agent could call itself trusted
-		return sanitize.ForgedLabel
+		in.latest |= sanitize.ForgedLabel
 	case strings.HasPrefix(lowered, "adk_") && !slices.Contains(in.opts.KeepMetadata, key):
 		// Google's ADK obeys these: they call tools, edit state and hand over control.
-		return sanitize.FrameworkMetadata
+		in.latest |= sanitize.FrameworkMetadata
+	default:
+		return false
 	}
-	return 0
+	return true
 }

@@ -29,16 +29,16 @@ type part struct {
 }
 
 // read cleans all of h but the text of its parts, and returns those that stay.
-func (in *Inspector) read(e *wire.Event, h wire.Holder, t *text, around sanitize.Findings) ([]part, error) {
-	id := h.ID()
-	own, err := in.fields(h, e, id)
+func (in *Inspector) read(h wire.Holder, t *text, around sanitize.Findings) ([]part, error) {
+	in.ids[2] = h.ID()
+	own, err := fields(in, h)
 	if err != nil {
 		return nil, err
 	}
 	t.untold |= around | own
 	var parts []part
 	for p := range h.Parts() {
-		found, err := in.fields(p, e, id)
+		found, err := fields(in, p)
 		if err != nil {
 			return nil, err
 		}
