@@ -37,6 +37,8 @@ func (c *Call) decode() error {
 	switch {
 	case q.Op.Extension() && !slices.Contains(c.agent.Methods, string(q.Op)):
 		return invalid(wire.CodeUnknownMethod, "the method is not one of A2A's, and the operator has not listed it in `methods`")
+	case !c.card.Push && (q.Op == wire.PushCreate || q.Op == wire.PushGet || q.Op == wire.PushList || q.Op == wire.PushDelete):
+		return invalid(wire.CodePushUnsupported, "the agent's card does not offer push notifications")
 	case len(q.References) > maxReferences:
 		return invalid(wire.CodeInvalidParams, fmt.Sprintf("a message may refer to at most %d tasks", maxReferences))
 	}

@@ -66,8 +66,9 @@ func (c *Call) receive(e *wire.Event, delay time.Duration) ([]*wire.Event, error
 	}
 	switch {
 	case e.Kind == wire.KindCard:
+		c.passTaintUp(delay) // unlike the public card it is not pinned, so it can say anything
 		var err error
-		e.Card, err = c.card.Extended(e.Card, c.out.Dialect, c.entry.base)
+		e.Card, err = c.card.Extended(e.Card, c.out.Dialect, c.entry.base, c.secret, c.handle)
 		return []*wire.Event{e}, err
 	case c.out.Op == wire.List && e.Kind != wire.KindError: // each task in it has been here
 		return []*wire.Event{e}, nil

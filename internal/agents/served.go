@@ -28,6 +28,8 @@ func (c *Card) Served(base string) (body []byte, etag string) {
 	if s := c.served[base]; s.keyID == keyID {
 		return s.body, s.etag
 	}
+	// Even for an agent that speaks only 1.0. From a card in pure 1.0 spelling the JS SDK
+	// loses the schemes before it verifies, so no signature that it accepts could cover them.
 	front := c.front(base, cardverify.Hybrid)
 	for _, requirements := range c.source.Security.Skills {
 		var offer cardverify.Requirement
@@ -58,7 +60,8 @@ var dialects = map[wire.Dialect]cardverify.Dialect{wire.V1: cardverify.V10, wire
 // Extended checks and rewrites the card that the agent gave an authenticated
 // caller. It may differ for each, so it is not pinned; the endpoints and the
 // security in the result are the public card's, which hopguard enforces.
-func (c *Card) Extended(raw []byte, d wire.Dialect, base string) ([]byte, error) {
+// The call's secrets are redacted.
+func (c *Card) Extended(raw []byte, d wire.Dialect, base string, secrets ...string) ([]byte, error) {
 	card, err := c.verifyExtended(raw)
 	if err != nil {
 		return nil, err
@@ -66,7 +69,7 @@ func (c *Card) Extended(raw []byte, d wire.Dialect, base string) ([]byte, error)
 	if err := c.agent.acceptable(pin{Signed: c.source.Signature != nil}, card); err != nil {
 		return nil, err
 	}
-	return card.Rewrite(c.front(base, dialects[d]))
+	return card.Rewrite(c.front(base, dialects[d], secrets...))
 }
 
 func (c *Card) verifyExtended(raw []byte) (*cardverify.Card, error) {
@@ -78,9 +81,9 @@ func (c *Card) verifyExtended(raw []byte) (*cardverify.Card, error) {
 	return c.agent.Source.Verify(ctx, raw)
 }
 
-func (c *Card) front(base string, d cardverify.Dialect) cardverify.Front {
+func (c *Card) front(base string, d cardverify.Dialect, secrets ...string) cardverify.Front {
 	a, cfg := c.agent, c.agent.set.cfg
-	secrets := []string{a.Credential.Value, a.Credential.ClientSecret, a.Identity.APIKey}
+	secrets = append(secrets, a.Credential.Value, a.Credential.ClientSecret, a.Identity.APIKey)
 	cleaner := sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: slices.DeleteFunc(secrets, func(s string) bool { return s == "" })})
 	front := cardverify.Front{
 		Dialect:    d,
