@@ -45,15 +45,16 @@ type bindingDialect struct {
 	message       func(text string, fields ...string) string
 	errorMessage  string // where an error's words are
 	invalidStatus int
+	mediaStatus   int // for a body of the wrong type
 }
 
 var bindingDialects = []bindingDialect{
-	{"JSON-RPC 1.0", "SendMessage", "SendStreamingMessage", harness.Message, "error.message", 200},
-	{"JSON-RPC 0.3", "message/send", "message/stream", harness.Message03, "error.message", 200},
-	{"REST 1.0", "/message:send", "/message:stream", harness.Message, "error.message", 400},
+	{"JSON-RPC 1.0", "SendMessage", "SendStreamingMessage", harness.Message, "error.message", 200, 200},
+	{"JSON-RPC 0.3", "message/send", "message/stream", harness.Message03, "error.message", 200, 200},
+	{"REST 1.0", "/message:send", "/message:stream", harness.Message, "error.message", 400, 415},
 	{"REST 0.3", "/v1/message:send", "/v1/message:stream", func(text string, fields ...string) string {
 		return strings.Replace(harness.Message(text, fields...), `"parts"`, `"content"`, 1)
-	}, "message", 400},
+	}, "message", 400, 415},
 }
 
 func (d bindingDialect) open(c harness.Caller, method, params string) *harness.Reply {
@@ -421,10 +422,11 @@ func TestBindingsStrictParsing(t *testing.T) {
 			}
 			for _, c := range []harness.Caller{
 				bob.With("Content-Encoding", "gzip"), bob.With("Content-Type", "text/plain"),
-				bob.With("Content-Type", "application/json; charset=utf-16"), bob.With("A2A-Version", "2.0"),
+				bob.With("Content-Type", "application/json; charset=utf-16"),
 			} {
-				d.open(c, d.send, d.message("hi")).Refused(t, d.invalidStatus, "bad_request")
+				d.open(c, d.send, d.message("hi")).Refused(t, d.mediaStatus, "bad_request")
 			}
+			d.open(bob.With("A2A-Version", "2.0"), d.send, d.message("hi")).Refused(t, d.invalidStatus, "bad_request")
 			d.open(bob, d.send, d.message("hi", `"x":`+strings.Repeat("[", 200)+strings.Repeat("]", 200))).Refused(t, 413, "too_large")
 			for _, field := range []string{`"task_id":` + theirs, `"reference_task_ids":[` + theirs + `]`} {
 				if r := d.open(bob, d.send, d.message("hi", field)); r.Reason != "not_found" {

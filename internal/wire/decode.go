@@ -50,7 +50,7 @@ func (q *Request) Decode(r *http.Request, body []byte, depth int) error {
 	if err := q.readParams(params); err != nil {
 		return fault(CodeInvalidParams, err)
 	}
-	if q.Binding == REST && !(safeSegment(q.TaskID) && safeSegment(q.ConfigID) && safeSegment(q.Tenant)) {
+	if q.Binding == REST && !q.fitsInPath() {
 		return fault(CodeInvalidParams, errUnsafeSegment)
 	}
 	return nil
@@ -67,7 +67,9 @@ func checkVersion(r *http.Request) error {
 	for _, version := range versions {
 		major, rest, _ := strings.Cut(version, ".")
 		minor, _, _ := strings.Cut(rest, ".")
-		if !(version == "" || major == "1" && (minor == "0" || minor == "") || major == "0" && (minor == "2" || minor == "3")) {
+		switch major + "." + minor {
+		case ".", "1.", "1.0", "0.2", "0.3":
+		default:
 			return &Fault{Code: CodeVersion, Message: "A2A-Version must be 1.0 or 0.3"}
 		}
 	}

@@ -215,22 +215,10 @@ func (e *Event) asItCame() *node {
 	return e.body
 }
 
-// parseReply is parse for what an agent wrote. One that cuts its text between
-// the halves of a surrogate pair is not refused for it: it gets U+FFFD there.
-func parseReply(src []byte, depth int) (*node, error) {
-	n, err := parse(src, depth, allLevels)
-	if errors.Is(err, errSyntax) {
-		if mended, ok := mend(src); ok {
-			return parse(mended, depth, allLevels)
-		}
-	}
-	return n, err
-}
-
 // ParseNotification reads the body of a push notification: a bare task in 0.3,
 // a stream event in 1.0. The event refers to body.
 func ParseNotification(body []byte, depth int) (*Event, error) {
-	n, err := parseReply(body, depth)
+	n, err := new(mender).parse(body, depth)
 	if err != nil {
 		return nil, fmt.Errorf("the notification: %w", err)
 	}

@@ -46,7 +46,7 @@ var codeForms = [...]errorForm{
 	CodeNotCancelable:   {"TASK_NOT_CANCELABLE", -32002, 400, code.Code_FAILED_PRECONDITION},
 	CodePushUnsupported: {"PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, code.Code_FAILED_PRECONDITION},
 	CodeUnsupported:     {"UNSUPPORTED_OPERATION", -32004, 400, code.Code_FAILED_PRECONDITION},
-	CodeContentType:     {"CONTENT_TYPE_NOT_SUPPORTED", -32005, 400, code.Code_INVALID_ARGUMENT},
+	CodeContentType:     {"CONTENT_TYPE_NOT_SUPPORTED", -32005, 415, code.Code_INVALID_ARGUMENT},
 	CodeNoExtendedCard:  {"EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, 400, code.Code_FAILED_PRECONDITION},
 	CodeVersion:         {"VERSION_NOT_SUPPORTED", -32009, 400, code.Code_FAILED_PRECONDITION},
 	CodeRefused:         {"SERVER_ERROR", -32000, 500, code.Code_INTERNAL},

@@ -209,9 +209,3 @@ func rewrite(raw []byte, f func(string) string) ([]byte, error) {
 	}
 	return out, nil
 }
-
-// mend replaces invalid UTF-8 and lone surrogates in otherwise valid JSON.
-func mend(src []byte) ([]byte, bool) {
-	mended, err := jsontext.AppendFormat(nil, src, jsontext.AllowInvalidUTF8(true))
-	return mended, err == nil
-}

@@ -20,6 +20,7 @@ type Reply struct {
 
 	streaming bool
 	sse       *sseReader
+	mender    mender
 	pending   *Event // a unary reply, until Next takes it
 	done      bool
 }

@@ -87,10 +87,15 @@ func unescape(segment string) string {
 
 var errUnsafeSegment = errors.New("an id or tenant in a REST path must be text with no slash, and not only dots")
 
-// safeSegment reports whether an id stays one segment of a path. A server on the
+// fitsInPath reports whether each id stays one segment of a path. A server on the
 // way may decode "..%2F" and arrive at another owner's task.
-func safeSegment(id string) bool {
-	return id != "." && id != ".." && !strings.ContainsAny(id, `/\`) && utf8.ValidString(id) && checkID(id) == nil
+func (q *Request) fitsInPath() bool {
+	for _, id := range [...]string{q.TaskID, q.ConfigID, q.Tenant} {
+		if id == "." || id == ".." || strings.ContainsAny(id, `/\`) || !utf8.ValidString(id) || checkID(id) != nil {
+			return false
+		}
+	}
+	return true
 }
 
 func (q *Request) decodeREST(r *http.Request, body []byte, depth int) (*node, error) {
@@ -148,7 +153,7 @@ func (q *Request) readQuery(query url.Values, params *node) error {
 
 // restTarget sets the verb and URL of a REST request to the agent.
 func (q *Request) restTarget(out *http.Request) error {
-	if !safeSegment(q.TaskID) || !safeSegment(q.ConfigID) || !safeSegment(q.Tenant) {
+	if !q.fitsInPath() {
 		return errUnsafeSegment
 	}
 	path := restPath(q.Op, q.Dialect)

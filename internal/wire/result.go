@@ -15,7 +15,7 @@ func (r *Reply) decode(data []byte) (*Event, error) {
 	if ok && len(data) == 0 && r.op == PushDelete {
 		return r.result(nil)
 	}
-	n, err := parseReply(data, r.lim.Depth)
+	n, err := r.mender.parse(data, r.lim.Depth)
 	if err != nil {
 		return nil, fmt.Errorf("the reply: %w", err)
 	}

@@ -95,3 +95,21 @@ func TestFaultsInStreams(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmojiCutBetweenChunksIsRejoined(t *testing.T) {
+	var stream, got strings.Builder
+	for _, chunk := range []string{`a\ud83d`, `\ude00\uD83D`, `\uDE01`, `\ud83d`, `\ude02b`} {
+		stream.WriteString(`data: {"artifactUpdate":{"taskId":"T","artifact":{"parts":[{"text": "` + chunk + `"}]}}}` + "\n\n")
+	}
+	all, err := events(call(REST, V1, Stream), response(200, typeSSE, strings.NewReader(stream.String())), limits)
+	for _, e := range all {
+		for h := range e.Holders() {
+			for p := range h.Parts() {
+				got.WriteString(p.Text())
+			}
+		}
+	}
+	if want := "a\U0001F600\U0001F601\U0001F602b"; err != nil || got.String() != want {
+		t.Errorf("got %q, %v", got.String(), err)
+	}
+}

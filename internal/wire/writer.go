@@ -177,7 +177,7 @@ func (w *Writer) configs(e *Event) *node {
 	}
 	switch {
 	case w.q.Op != PushList:
-		return cmp.Or(append(configs, object())...)
+		return cmp.Or(array(configs...).first, object())
 	case d == J03:
 		return array(configs...)
 	}
