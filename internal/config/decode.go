@@ -167,7 +167,7 @@ func (d *decoder) list(key string, tag reflect.StructTag, n *yaml.Node, v reflec
 // scalar reads a value as it was written, so that a key of digits keeps its zeros.
 func (d *decoder) scalar(tag reflect.StructTag, n *yaml.Node, v reflect.Value) error {
 	if n.Kind != yaml.ScalarNode || n.Style&yaml.TaggedStyle != 0 {
-		return errors.New("write one plain value here, in quotes if it has [ ] { } or !")
+		return errors.New("write one plain value here, and quote one that starts with a bracket, a brace or an exclamation mark")
 	}
 	s, err := expand(n.Value)
 	if err != nil {
