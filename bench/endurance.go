@@ -6,11 +6,14 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
 	"time"
 )
 
+// A stream on HTTP/1.1 holds two sockets. So that 10,000 fit in a limit of 20,000
+// open files, one in twenty comes over HTTP/2.
 func open(l *lab) error {
 	guard, err := l.guard(setup{agents: []string{"open"}})
 	if err != nil {
@@ -18,18 +21,21 @@ func open(l *lab) error {
 	}
 	n, idle := max(1, 10_000 / *shrink), guard.megabytes()
 	var mu sync.Mutex
-	var held []*caller
+	var held []io.Closer
 	defer func() {
 		for _, c := range held {
-			c.close()
+			c.Close()
 		}
 	}()
 	opening := &load{callers: 32, call: func(_ *caller, i int) error {
-		c := &caller{address: guard.address}
+		stream, err := openStream(guard.address, l.users[i%len(l.users)], i%20 == 0)
+		if err != nil {
+			return err
+		}
 		mu.Lock()
-		held = append(held, c)
-		mu.Unlock()
-		return c.openStream(l.users[i%len(l.users)])
+		defer mu.Unlock()
+		held = append(held, stream)
+		return nil
 	}}
 	if _, err := opening.run(l.ctx, []string{guard.address}, times(n)); err != nil {
 		return err
@@ -48,21 +54,30 @@ func open(l *lab) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%d streams are held in %.0f MB (%.0f MB with none) and %d goroutines. Target %s.\n", n, most, idle, goroutines, verdict(most, 600))
+	fmt.Printf("%d streams, 95%% of them on HTTP/1.1, are held in %.0f MB (%.0f MB with none) and %d goroutines. Target %s.\n", n, most, idle, goroutines, verdict(most, 600))
 	return nil
 }
 
-// openStream returns once the first event has come.
-func (c *caller) openStream(token string) error {
-	resp, err := c.post("/agents/open", token, streamed, newID())
+// openStream returns once the first event has come. Closing the result leaves the stream.
+func openStream(address, token string, overH2 bool) (_ io.Closer, err error) {
+	c := &caller{address: address}
+	var resp *http.Response
+	if overH2 {
+		resp, err = c.postH2("/agents/open", "application/json", token, streamed, newID())
+	} else {
+		resp, err = c.post("/agents/open", token, streamed, newID())
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if resp.StatusCode != http.StatusOK || resp.Header.Get("Hopguard-Reason") != "" {
-		return fmt.Errorf("a stream got %s %s", resp.Status, resp.Header.Get("Hopguard-Reason"))
+		return nil, fmt.Errorf("a stream got %s %s", resp.Status, resp.Header.Get("Hopguard-Reason"))
 	}
 	_, err = bufio.NewReaderSize(resp.Body, 512).ReadString('\n')
-	return err
+	if overH2 {
+		return resp.Body, err
+	}
+	return c.conn, err
 }
 
 // The mix is first hops, delegated hops, whole streams, streams that the caller leaves, and large replies.
@@ -89,9 +104,11 @@ func soak(l *lab) error {
 			case n%101 == 0:
 				return whole.call(c, n)
 			case n%103 == 0:
-				leaver := &caller{address: c.address}
-				defer leaver.close()
-				return leaver.openStream(l.users[n%len(l.users)])
+				stream, err := openStream(c.address, l.users[n%len(l.users)], false)
+				if err != nil {
+					return err
+				}
+				return stream.Close()
 			case n%3 == 0:
 				return delegated.call(c, n)
 			}

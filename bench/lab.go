@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -128,9 +129,18 @@ func (l *lab) spawn(s *stack, env []string, line ...string) error {
 func (l *lab) stopAll() {
 	for _, cmd := range slices.Backward(l.running) {
 		_ = cmd.Process.Signal(syscall.SIGQUIT) // fails only if it has ended
-		_ = cmd.Wait() // it reports the signal
+		_ = cmd.Wait()                          // it reports the signal
 	}
 	l.running = nil
+}
+
+// logs returns the end of each running contender's log.
+func (l *lab) logs() (all string) {
+	for _, cmd := range l.running {
+		log, _ := os.ReadFile(filepath.Join(cmd.Dir, "log"))
+		all += fmt.Sprintf("\n\n%s\n%s", cmd, log[max(0, len(log)-1000):])
+	}
+	return all
 }
 
 func (l *lab) sleep(d time.Duration) error {
@@ -142,12 +152,11 @@ func (l *lab) sleep(d time.Duration) error {
 	}
 }
 
-// await waits until a stack is ready, and otherwise shows its log.
+// await waits until a stack is ready.
 func (l *lab) await(s *stack, ready func() bool) error {
 	for deadline := time.Now().Add(time.Minute); !ready(); {
 		if time.Now().After(deadline) || slices.ContainsFunc(s.pids, ended) {
-			log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-			return fmt.Errorf("a contender did not start:\n%s", log)
+			return errors.New("a contender did not start")
 		}
 		if err := l.sleep(2 * time.Millisecond); err != nil {
 			return err

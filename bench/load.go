@@ -50,7 +50,7 @@ func sends(callers int, d dialect, tokens []string, want string, agents ...strin
 
 func (c *caller) post(path, token string, d dialect, id string) (_ *http.Response, err error) {
 	if d.path == grpcPath {
-		return c.postGRPC(token, d, id)
+		return c.postH2(grpcPath, "application/grpc", token, d, id)
 	}
 	if c.conn == nil {
 		if c.conn, err = net.Dial("tcp", c.address); err != nil {
@@ -70,19 +70,19 @@ func (c *caller) post(path, token string, d dialect, id string) (_ *http.Respons
 	return http.ReadResponse(c.in, nil)
 }
 
-// h2 carries every caller's gRPC on one connection, as gRPC clients do.
+// h2 carries many callers on one connection, as gRPC clients and balancers do.
 var h2 = func() *http.Transport {
 	t := &http.Transport{Protocols: new(http.Protocols), ResponseHeaderTimeout: time.Minute}
 	t.Protocols.SetUnencryptedHTTP2(true)
 	return t
 }()
 
-func (c *caller) postGRPC(token string, d dialect, id string) (*http.Response, error) {
-	req, err := http.NewRequest(http.MethodPost, "http://"+c.address+grpcPath, bytes.NewReader(d.request.fill(nil, id)))
+func (c *caller) postH2(path, contentType, token string, d dialect, id string) (*http.Response, error) {
+	req, err := http.NewRequest(http.MethodPost, "http://"+c.address+path, bytes.NewReader(d.request.fill(nil, id)))
 	if err != nil {
 		return nil, err
 	}
-	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}, "Authorization": {"Bearer " + token}, "A2a-Version": {d.version}}
+	req.Header = http.Header{"Content-Type": {contentType}, "Te": {"trailers"}, "Authorization": {"Bearer " + token}, "A2a-Version": {d.version}}
 	return h2.RoundTrip(req)
 }
 

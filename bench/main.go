@@ -89,9 +89,10 @@ func play(ctx context.Context, names []string) error {
 		fmt.Printf("\n## %s: %s\n\n", s.name, s.about)
 		l.scenario = s
 		err := s.play(l)
-		if l.stopAll(); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
+		if err != nil {
+			return fmt.Errorf("%s: %w%s", s.name, err, l.logs())
 		}
+		l.stopAll()
 	}
 	if *chartFile != "" {
 		return os.WriteFile(*chartFile, chart(l.tables), 0o644)

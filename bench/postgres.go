@@ -73,6 +73,13 @@ func roundTrips(l *lab) error {
 	if err != nil {
 		return err
 	}
+	// hopguard polls for revocations, keys and deliveries, however many calls there are.
+	trips.Store(0)
+	if err := l.sleep(*length); err != nil {
+		return err
+	}
+	idle := trips.Load()
+	fmt.Printf("With no calls: %.0f round trips a second, which are left out below.\n\n", float64(idle)/length.Seconds())
 	fmt.Println("| load | round trips for each call | target |\n|---|--:|---|")
 	for _, kind := range []struct {
 		name, agent string
@@ -92,8 +99,7 @@ func roundTrips(l *lab) error {
 			if err != nil {
 				return err
 			}
-			// hopguard's polling for revocations and keys is counted too, and lost in the rounding.
-			each := float64(trips.Load()) / float64(len(made))
+			each := float64(trips.Load()-idle) / float64(len(made))
 			fmt.Printf("| %s | %.2f | %s |\n", a.name, each, verdict(math.Round(10*each)/10, 3))
 		}
 	}

@@ -447,7 +447,7 @@ func TestDelegationIsRenewedByTheOwner(t *testing.T) {
 	first := w.issuer.Token(idp.Token{Subject: "alice", Audience: []string{w.AgentURL("travel")}, Scope: delegationScopes, TTL: 4 * time.Second})
 	task, turnOne := w.hop(w.Caller("travel", first), "input-required")
 	byHandle := w.byHandle("travel", turnOne, "expense")
-	harness.Eventually(t, "the first token's authority is over", func() bool { return !byHandle.Send("working").Succeeded() })
+	harness.Eventually(t, "the first token's authority is over", func() bool { return byHandle.Get("none").Reason != "not_found" })
 	w.refused(byHandle, http.StatusForbidden, "authority_ended")
 	w.refused(w.Caller("expense", turnOne.Token), http.StatusUnauthorized, "invalid_token")
 

@@ -52,7 +52,14 @@ func (a *narrowingAgent) needs(seen map[*narrowingAgent]bool) narrowingScopes {
 func TestNarrowingOnRandomGraphs(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
-	bits := func() narrowingScopes { return narrowingScopes(random.Uint32()) }
+	oneIn := func(n int) (s narrowingScopes) {
+		for i := range 8 {
+			if random.IntN(n) == 0 {
+				s |= 1 << i
+			}
+		}
+		return s
+	}
 	issuer, mock := idp.Start(t), harness.NewMock(t)
 	mock.Handle(delegationAnswer)
 
@@ -61,7 +68,7 @@ func TestNarrowingOnRandomGraphs(t *testing.T) {
 	for graph := range 10 {
 		group := make([]*narrowingAgent, 6)
 		for i := range group {
-			group[i] = &narrowingAgent{name: fmt.Sprintf("g%d-%d", graph, i), requires: bits() & bits() & bits() & bits(), uses: bits() & bits(), drops: bits() & bits() & bits()}
+			group[i] = &narrowingAgent{name: fmt.Sprintf("g%d-%d", graph, i), requires: oneIn(16), uses: oneIn(4), drops: oneIn(8)}
 		}
 		for _, a := range group {
 			var names []string
@@ -82,7 +89,7 @@ func TestNarrowingOnRandomGraphs(t *testing.T) {
 
 	outcomes := map[string]int{}
 	for walk := range 200 {
-		user, agent, held := fmt.Sprint("user", walk), agents[random.IntN(len(agents))], bits()|bits()|bits()
+		user, agent, held := fmt.Sprint("user", walk), agents[random.IntN(len(agents))], ^oneIn(8)
 		c := p.Caller(agent.name, issuer.Token(idp.Token{
 			Subject: user, Audience: []string{p.AgentURL(agent.name)}, Scope: held.join(" "), TTL: time.Duration(10+random.IntN(100)) * time.Minute,
 		}))

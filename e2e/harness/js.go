@@ -53,9 +53,6 @@ func node(t testing.TB) string {
 	return address
 }
 
-// nodeInput is held open for as long as the tests run: node exits when it closes.
-var nodeInput io.Closer
-
 var startNode = sync.OnceValues(func() (string, error) {
 	cmd := exec.Command("node", filepath.Join(Root(), "e2e", "js", "peers.js"))
 	out, err := cmd.StdoutPipe()
@@ -63,7 +60,8 @@ var startNode = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	cmd.Stderr = cmd.Stdout
-	if nodeInput, err = cmd.StdinPipe(); err != nil {
+	// node exits when this closes, which is when the tests end.
+	if _, err := cmd.StdinPipe(); err != nil {
 		return "", err
 	}
 	if err := cmd.Start(); err != nil {
@@ -75,7 +73,10 @@ var startNode = sync.OnceValues(func() (string, error) {
 		rest, _ := io.ReadAll(lines)
 		return "", fmt.Errorf("peers.js did not start: %s%s", line, rest)
 	}
-	go io.Copy(io.Discard, lines) //nolint:errcheck // the SDKs log every refusal
+	go func() {
+		_, _ = io.Copy(io.Discard, lines) // the SDKs log every refusal
+		_ = cmd.Wait()                    // until then, cmd keeps the input open
+	}()
 	return strings.TrimSpace(line), nil
 })
 
