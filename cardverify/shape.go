@@ -15,6 +15,7 @@ const (
 	V10                    // 1.0 alone, for parsers that refuse unknown fields
 	V03                    // 0.3 as its JSON Schema has it
 	Proto03                // 0.3 as its REST and gRPC bindings have it
+	Open10                 // 1.0 alone, and vendors' fields
 )
 
 // A shape says what the specifications allow at one place in a card.
@@ -175,7 +176,7 @@ func (s shape) project(v any, d Dialect) (_ any, keep bool) {
 		out := object{}
 		for name, value := range v {
 			_, field, known := s.member(name)
-			if d != Hybrid && (!known || field.only != Hybrid && field.only != d) {
+			if d.lacks(field, known) {
 				continue
 			}
 			if value, keep := field.project(value, d); keep {
@@ -185,6 +186,13 @@ func (s shape) project(v any, d Dialect) (_ any, keep bool) {
 		return out, s.kind == '{'
 	}
 	return nil, false
+}
+
+func (d Dialect) lacks(field shape, known bool) bool {
+	if d == Open10 {
+		return field.only == V03
+	}
+	return d != Hybrid && (!known || field.only != Hybrid && field.only != d)
 }
 
 func project(doc object, d Dialect) object {

@@ -168,8 +168,8 @@ func sign(doc object, d Dialect, signer Signer) error {
 		switch {
 		case signed[string(f.payload)],
 			f.name == formJSBare && d != V10,
-			f.name == formPython03 && d == V10,
-			f.name != formServed && f.name != formPython03 && d != V10 && d != Hybrid:
+			f.name == formPython03 && (d == V10 || d == Open10),
+			f.name != formServed && f.name != formPython03 && (d == V03 || d == Proto03):
 			continue
 		}
 		signed[string(f.payload)] = true

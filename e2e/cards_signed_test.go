@@ -50,7 +50,7 @@ func cardsJSVerify(t *testing.T, urls ...string) {
 			const card = await new DefaultAgentCardResolver().resolve(url);
 			await verify(card);
 			await assert.rejects(verify({ ...card, securitySchemes: {} }));
-			await new ClientFactory().createFromUrl(url);
+			if (card.supportedInterfaces.some((i) => i.protocolVersion === "0.3")) await new ClientFactory().createFromUrl(url);
 		}`, urls...)
 }
 
@@ -166,6 +166,7 @@ func TestCardsServedPassTheSDKsVerifiers(t *testing.T) {
 		return p.Caller("a", "").Card()
 	}
 	before := verify()
+	cardsLack(t, string(p.Caller("a", "").With("A2A-Version", "").Card().Body), "preferredTransport")
 	p.Run("keys", "rotate")
 	harness.Eventually(t, "a card signed anew", func() bool { return cardsServed(p, "a") != string(before.Body) })
 	if after := verify(); after.Header.Get("ETag") == before.Header.Get("ETag") {

@@ -109,7 +109,7 @@ func (c *Call) serveCard() {
 		c.serve(func() error { return errNoCard })
 		return
 	}
-	body, etag := card.Served(c.entry.base)
+	body, etag := card.Served(c.entry.base, c.r.Header.Get("A2A-Version") != "")
 	if body == nil {
 		c.serve(func() error { return errors.New("the card could not be signed") })
 		return
@@ -119,6 +119,7 @@ func (c *Call) serveCard() {
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Cache-Control", "public, max-age=60")
 	h.Set("ETag", etag)
+	h.Add("Vary", "A2A-Version")
 	http.ServeContent(c.w, c.r, "", time.Time{}, bytes.NewReader(body))
 }
 

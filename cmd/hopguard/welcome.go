@@ -72,7 +72,7 @@ func firstRequest(cfg *config.Config, agent *agents.Agent) (string, error) {
 	var served struct {
 		Interfaces []endpoint `json:"supportedInterfaces"`
 	}
-	body, _ := card.Served(cfg.PublicURL)
+	body, _ := card.Served(cfg.PublicURL, true)
 	if err := json.Unmarshal(body, &served); err != nil {
 		return "", err
 	}

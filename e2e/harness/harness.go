@@ -170,10 +170,12 @@ func Addr(t testing.TB) string {
 			continue
 		}
 		t.Cleanup(func() { claim.Close() })
-		if l, err := net.Listen("tcp", addr); err == nil {
-			l.Close()
+		// Not tried by listening: a process forked just then would hold the port for a moment.
+		taken, err := net.Dial("tcp", addr)
+		if err != nil {
 			return addr
 		}
+		taken.Close()
 	}
 	t.Fatal("no free port on loopback")
 	return ""

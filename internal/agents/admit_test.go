@@ -88,7 +88,7 @@ func TestIssuers(t *testing.T) {
 		if card := a.Card(); card != nil {
 			got = fmt.Sprintln(outcome(card.Admit(Presented{Issuer: corp})), outcome(card.Admit(Presented{Issuer: partner})),
 				outcome(card.Admit(Presented{Issuer: partner, Configured: true})))
-			if body, _ := card.Served(public); strings.Contains(string(body), "other.example") {
+			if body, _ := card.Served(public, true); strings.Contains(string(body), "other.example") {
 				t.Errorf("the served card sends users elsewhere: %s", body)
 			}
 		}
@@ -116,7 +116,7 @@ func TestTheServedCardTellsTheTruth(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		raw := fmt.Sprintf(`{"name":"a","url":"/",%s,%s,"skills":[{%s}]}`, schemes, requirement.Draw(r, "card"), requirement.Draw(r, "skill"))
 		card, caller := newCard(a, must(a.Source.Verify(t.Context(), []byte(raw))), nil), user(scopes.Draw(r, "held")...)
-		body, _ := card.Served(public)
+		body, _ := card.Served(public, true)
 		promised := false
 		for _, alternative := range must(must(cardverify.NewSource("", cardverify.Options{Keys: a.set.keys.JWKS()})).Verify(t.Context(), body)).Security.Card[0] {
 			d := alternative[0]
@@ -173,7 +173,7 @@ func TestPresent(t *testing.T) {
 	card := newWorld(t, `"securitySchemes":{"o":{"type":"oauth2","flows":{"clientCredentials":{"tokenUrl":"https://third.example/token"}}}}`,
 		`"security":[{"k":[]},{"o":["a"]},{"o":["admin"]}]`, `"skills":[{"security":[{"o":["b"]}]}]`,
 	).agent("credential: {mode: client_credentials, client_id: c, client_secret: 0123456789abcdef0123}").Card()
-	if body, _ := card.Served(public); card.TokenURL() != "https://third.example/token" || card.ClientScopes().String() != "a b" || strings.Contains(string(body), "third") {
+	if body, _ := card.Served(public, true); card.TokenURL() != "https://third.example/token" || card.ClientScopes().String() != "a b" || strings.Contains(string(body), "third") {
 		t.Errorf("got %s, %s, %s", card.TokenURL(), card.ClientScopes(), body)
 	}
 }

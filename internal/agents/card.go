@@ -36,7 +36,7 @@ type Card struct {
 	clientScopes tokens.Scopes
 
 	mu     sync.Mutex
-	served map[string]served // by base URL
+	served map[edition]served // by base URL
 }
 
 // A KeyPlace is where an API key goes.
@@ -49,7 +49,7 @@ type KeyPlace struct {
 func newCard(a *Agent, source, held *cardverify.Card) *Card {
 	c := &Card{
 		Digest: source.Digest(), Skills: source.Skills, Provider: source.Provider, Streaming: source.Streaming, Push: source.Push,
-		agent: a, source: source, requires: tokens.NewScopes(a.Requires...), served: map[string]served{},
+		agent: a, source: source, requires: tokens.NewScopes(a.Requires...), served: map[edition]served{},
 	}
 	c.secretScheme = secretScheme(source)
 	c.tokenURL, c.clientScopes = clientFlow(source)

@@ -13,6 +13,11 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
+type edition struct {
+	base    string
+	dialect cardverify.Dialect
+}
+
 type served struct {
 	keyID string
 	body  []byte
@@ -21,16 +26,22 @@ type served struct {
 
 // Served returns the public card for callers that reach hopguard at base, or nil
 // if it cannot be signed. The body is shared, and must not be modified.
-func (c *Card) Served(base string) (body []byte, etag string) {
+//
+// An agent that speaks only 1.0 has a card without 0.3's fields, which A2A's schema refuses.
+// The JS SDK loses the schemes of such a card before it verifies, so no signature that it
+// accepts could cover them. It sends A2A-Version, so a versioned request gets both spellings.
+func (c *Card) Served(base string, versioned bool) (body []byte, etag string) {
+	copyOf := edition{base, cardverify.Open10}
+	if versioned || slices.ContainsFunc(c.source.Interfaces, func(i cardverify.Interface) bool { return i.Version == "0.3" }) {
+		copyOf.dialect = cardverify.Hybrid
+	}
 	keyID := c.agent.set.keys.Current()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.served[base]; s.keyID == keyID {
+	if s := c.served[copyOf]; s.keyID == keyID {
 		return s.body, s.etag
 	}
-	// Even for an agent that speaks only 1.0. From a card in pure 1.0 spelling the JS SDK
-	// loses the schemes before it verifies, so no signature that it accepts could cover them.
-	front := c.front(base, cardverify.Hybrid)
+	front := c.front(base, copyOf.dialect)
 	for _, requirements := range c.source.Security.Skills {
 		var offer cardverify.Requirement
 		if gates := c.agent.gatesOf(requirements, true); len(gates) > 0 && !c.agent.thirdParty() {
@@ -51,7 +62,7 @@ func (c *Card) Served(base string) (body []byte, etag string) {
 	}
 	sum.Write([]byte(keyID))
 	s := served{keyID, body, fmt.Sprintf(`W/"%x"`, sum.Sum(nil)[:16])}
-	c.served[base] = s
+	c.served[copyOf] = s
 	return s.body, s.etag
 }
 
