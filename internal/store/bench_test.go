@@ -127,6 +127,7 @@ func benchmarkLog(b *testing.B, o store.Options) {
 			}
 			b.ReportMetric((cpuTime()-start).Seconds()*1e3/float64(b.N), "cpu-ms/op")
 			b.ReportMetric(float64(n), unit)
+			b.ReportMetric(float64(n*b.N)/b.Elapsed().Seconds(), unit+"/s")
 			stop()
 		})
 	}

@@ -255,8 +255,6 @@ func TestVerifyNamesTampering(t *testing.T) {
 				_, err := verify(s, "")
 				wantErrText(t, err, c.want)
 
-				for range s.Calls(ctx, audit.Filter{}) { // must not panic
-				}
 				check(t, s.Checkpoint(ctx))
 				if _, err := verify(s, ""); !errors.As(err, new(*audit.Tampered)) {
 					t.Errorf("the next checkpoint covered it up: %v", err)

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -24,7 +25,11 @@ func openPostgres(ctx context.Context, o Options) (*database, error) {
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, timeout)
 	// Calls have a connection of their own, so that no query can starve them.
-	calls, pool := stdlib.OpenDB(*config), stdlib.OpenDB(*config)
+	calls := stdlib.OpenDB(*config)
+	// After a restart of the database, each idle connection would fail one query.
+	pool := stdlib.OpenDB(*config, stdlib.OptionShouldPing(func(_ context.Context, p stdlib.ShouldPingParams) bool {
+		return p.IdleDuration > 20*time.Millisecond
+	}))
 	pool.SetMaxOpenConns(8)
 	pool.SetMaxIdleConns(8)
 	d := &database{

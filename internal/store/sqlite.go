@@ -59,7 +59,7 @@ func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err
 	// The cache holds the index of a million task ids. All writes share one
 	// connection, because a write on another would empty it.
 	w := new(sqliteWriter)
-	writer, err := driver.Open(dsn+"&_pragma=journal_mode(wal)&_pragma=synchronous(full)"+
+	writer, err := driver.Open(dsn+joinedOptions+"&_pragma=journal_mode(wal)"+
 		"&_pragma=cache_size(-65536)&_pragma=journal_size_limit(33554432)", nil, w.forget)
 	if err != nil {
 		return nil, "", err
