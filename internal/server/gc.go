@@ -11,32 +11,46 @@ const (
 	// Garbage that may gather between collections, however small the heap. By
 	// default Go would collect every few hundred calls.
 	minHeadroom = 64 << 20
-	// As the process nears this size, memory matters more than CPU: thousands
-	// of idle streams make little garbage, and Go would let them double.
-	roomy = 480 << 20
+	// Around this size, that of 10,000 open streams, memory matters more than
+	// CPU: idle streams make little garbage, and Go would let them double. The
+	// headroom shrinks to tight as the process nears it, and grows again past it.
+	crowded = 530 << 20
+	tight   = 24 << 20
 )
 
-// TuneGC paces the collector for a proxy, for the life of the process. Setting
-// GOGC turns it off; GOMEMLIMIT works with it.
+// TuneGC paces the collector for a proxy, for the life of the process, unless
+// GOGC is set. GOMEMLIMIT takes the place of its limit alone.
 func TuneGC() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
-	metrics.Read(samples)
-	var inUse int64
-	for _, s := range samples {
-		inUse += int64(s.Value.Uint64())
+	live := measure("/gc/heap/live:bytes")
+	debug.SetGCPercent(gcPercent(live))
+	if os.Getenv("GOMEMLIMIT") == "" {
+		const class = "/memory/classes/"
+		heap := measure(class+"heap/objects:bytes", class+"heap/free:bytes", class+"heap/released:bytes")
+		debug.SetMemoryLimit(memoryLimit(live + measure(class+"total:bytes") - heap))
 	}
-	debug.SetGCPercent(gcPercent(inUse))
 	// Nothing refers to this object, so the next collection calls TuneGC again.
 	runtime.AddCleanup(new([64]byte), func(struct{}) { TuneGC() }, struct{}{})
 }
 
-// gcPercent is the GOGC for a process with so many bytes in use.
-func gcPercent(inUse int64) int {
+func measure(names ...string) (sum int64) {
+	for _, name := range names {
+		sample := []metrics.Sample{{Name: name}}
+		metrics.Read(sample)
+		sum += int64(sample[0].Value.Uint64())
+	}
+	return sum
+}
+
+// gcPercent is the GOGC for a heap with so many live bytes.
+func gcPercent(live int64) int {
 	// Go scales its smallest heap, 4 MiB, by GOGC as well.
-	inUse = max(inUse, 4<<20)
-	wanted, affordable := max(minHeadroom, 2*inUse), max(roomy-inUse, inUse/5)
-	return int(100 * min(wanted, affordable) / inUse)
+	return int(max(200, 100*minHeadroom/max(live, 4<<20)))
+}
+
+// memoryLimit is the soft limit for a process that cannot do with less than needed.
+func memoryLimit(needed int64) int64 {
+	return max(crowded, needed+max(tight, (needed-crowded)/2))
 }

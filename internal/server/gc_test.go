@@ -2,10 +2,19 @@ package server
 
 import "testing"
 
-func TestHeadroomShrinksAsMemoryFills(t *testing.T) {
-	for inUse, want := range map[int64]int{0: 1600, 16 << 20: 400, 100 << 20: 200, 320 << 20: 50, 500 << 20: 20, 8000 << 20: 20} {
-		if got := gcPercent(inUse); got != want {
-			t.Errorf("with %d MiB in use GOGC is %d, want %d", inUse>>20, got, want)
+func TestSmallHeapsAreCollectedSeldom(t *testing.T) {
+	for live, want := range map[int64]int{0: 1600, 16: 400, 100: 200} {
+		if got := gcPercent(live << 20); got != want {
+			t.Errorf("with %d MiB live GOGC is %d, want %d", live, got, want)
+		}
+	}
+}
+
+// A limit below what the process needs would have it collect without end.
+func TestMemoryLimitLeavesRoom(t *testing.T) {
+	for needed, want := range map[int64]int64{10: 530, 500: 530, 530: 554, 1530: 2030} {
+		if got := memoryLimit(needed<<20) >> 20; got != want {
+			t.Errorf("with %d MiB needed the limit is %d, want %d", needed, got, want)
 		}
 	}
 }
