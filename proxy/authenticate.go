@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	errNoCredential = refuse(unauthenticated, "this agent needs a credential; its card says which")
+	errNoCredential = refuse(unauthenticated, "this agent needs a credential of a kind that its card names; a calling agent's key may also be sent as a bearer token")
 	errBadKey       = refuse(invalidToken, "the key or password is not valid")
 	errBadToken     = refuse(invalidToken, "the token is not valid for this agent; get a new one from an issuer that its card names")
 	errTwoCallers   = refuse(invalidToken, "the call's credentials belong to different agents or users")
@@ -123,17 +123,18 @@ func (c *Call) knownAs(a *agents.Agent) error {
 }
 
 func (c *Call) showToken(raw string, cert *x509.Certificate) error {
-	// An exchanged token looks like a user's. Taken for one, it would start a fresh chain, free of its limits.
-	if hop, err := c.exchangedFor(raw); err != nil {
+	if known, err := c.showExchanged(raw); known || err != nil {
 		return err
-	} else if hop != nil {
-		return c.showHop(hop)
 	}
 	token, err := c.p.Verifier.Verify(c.ctx, raw, cert)
 	if errors.Is(err, tokens.ErrUnavailable) {
 		return refuse(unavailable, "the token's issuer cannot be reached; try again later").because(err)
 	} else if err != nil {
 		return errBadToken.because(err)
+	}
+	if clients := c.p.exchangeClients; token.Opaque && len(clients) > 0 && (token.ClientID == "" || slices.Contains(clients, token.ClientID)) {
+		// Only the issuer can tell whether two opaque tokens are the same, so this may be an exchanged one, respelt.
+		return errBadToken.because(errors.New("with an agent in exchange mode, introspection must give a client_id, and not hopguard's own"))
 	}
 	c.token = token
 	if token.Hop != nil {
@@ -146,8 +147,10 @@ func (c *Call) showToken(raw string, cert *x509.Certificate) error {
 		return c.knownAs(a)
 	}
 	// A user's token names the client that fetched it, which may have handed it on. So it decides only if nothing else does.
-	if a := byClaim(c.p.identities.clients, issuer, token.ClientID); a != nil && (c.caller == nil || token.Machine) {
-		return c.knownAs(a)
+	if a := byClaim(c.p.identities.clients, issuer, token.ClientID); a != nil {
+		if c.from.Client = a.Name; c.caller == nil || token.Machine {
+			return c.knownAs(a)
+		}
 	}
 	return nil
 }
@@ -164,7 +167,7 @@ func (c *Call) showHop(hop *tokens.Hop) error {
 	if len(a.MayCall) == 0 {
 		return refuse(delegationDenied, a.Name+" may not call other agents: it has no may_call")
 	}
-	if c.ticket = c.p.openHandle(a.Name, hop.Handle); c.ticket == nil {
+	if c.ticket = c.p.openHandle(hop.Handle); c.ticket == nil {
 		return errEnded
 	}
 	return nil
@@ -172,7 +175,7 @@ func (c *Call) showHop(hop *tokens.Hop) error {
 
 // findSubject settles whom the call acts for: the chain that it joins, the user whose token it shows, the calling agent itself, or nobody.
 func (c *Call) findSubject() (err error) {
-	if c.ticket == nil && c.caller != nil {
+	if c.ticket == nil {
 		if c.ticket, err = c.ticketInBaggage(); err != nil {
 			return err
 		}

@@ -61,6 +61,7 @@ type Call struct {
 
 	// own
 	task        store.Task          // the named task, or what a new one will be
+	gives       store.Key           // the id of the authority that goes with it
 	named       []store.Task        // with those that the message refers to
 	aliases     map[string]string   // real task ids that the caller knows by a hold's id
 	approval    *approvals.Approval // the hold that the call names or makes
@@ -73,7 +74,8 @@ type Call struct {
 
 	// hold
 	permit    *approvals.Approval // spent on this call
-	unsettled bool                // the permit does not yet say what came of it
+	heldAs    heldIDs
+	unsettled bool // the permit does not yet say what came of it
 
 	// record, credential
 	handle string // the agent's way back into the chain; "" if it has no authority
@@ -82,7 +84,7 @@ type Call struct {
 
 	// reply
 	status       int // of the agent's reply
-	stopWatching context.CancelCauseFunc
+	stopWatching func()
 	inspector    *inspect.Inspector
 	seen         map[string]wire.State // tasks stored in this call
 	valued       map[string]bool       // values stored in this call
@@ -97,6 +99,8 @@ type origin struct {
 	IssuedAt time.Time      `json:"issued_at,omitzero"`
 	// Token is the chain's first, for the modes `exchange` and `forward`.
 	Token string `json:"token,omitempty"`
+	// Client is the agent that this token alone is taken for, by its client_id.
+	Client string `json:"client,omitempty"`
 	// Path lists the agents so far, the caller last.
 	Path []string `json:"path"`
 }

@@ -1,13 +1,9 @@
 package proxy
 
 import (
-	"errors"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/hopguard/hopguard/internal/config"
-	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -39,59 +35,6 @@ func (c *Call) credential() (err error) {
 	}
 	c.secret = issued.Token
 	return nil
-}
-
-// exchange asks the issuer, and remembers the token as this agent's, so that it can continue the chain and never start one.
-func (c *Call) exchange() (tokens.Issued, error) {
-	request := tokens.Exchange{SubjectToken: c.from.Token, Issuer: c.from.Subject.Issuer, Grant: c.grant}
-	if c.handle != "" {
-		request.Share = fmt.Sprintf("%x", c.task.Handle)
-	}
-	issued, err := c.p.exchangers[c.agent.Name].Exchange(c.ctx, request)
-	if err != nil {
-		return issued, err
-	}
-	if issued.Token == c.from.Token {
-		return issued, errors.New("the issuer gave back the caller's own token")
-	}
-	key := c.p.issuedKey(issued.Token)
-	if _, err := c.lookup(store.Query{Holders: []store.Key{key}}); err != nil {
-		return issued, err
-	}
-	for agent, handle := range c.marked(key, markIssued) {
-		// Some issuers answer from a cache. With one token for two tasks, the agent's calls could join the wrong one.
-		if t := c.p.openHandle(agent, string(handle)); agent != c.agent.Name || c.handle != "" && (t == nil || t.ID != c.task.Handle) {
-			c.p.exchangers[c.agent.Name].Forget(issued.Token)
-			return issued, errors.New("the issuer gave the same token for two tasks; link this agent by `identity` and baggage, with another credential.mode")
-		}
-		return issued, nil
-	}
-	// The token may outlast the grant, and an issuer may take it for longer than it said.
-	c.mark(key, markIssued+c.agent.Name, []byte(c.handle), issued.Expiry.Add(24*time.Hour))
-	return issued, c.commit(false)
-}
-
-// issuedKey leaves out a JWT's signature, which an agent could spell another way to pass the token off as a user's.
-func (p *Proxy) issuedKey(token string) store.Key {
-	if strings.HasPrefix(token, "ey") && strings.Count(token, ".") == 2 {
-		token = token[:strings.LastIndexByte(token, '.')]
-	}
-	return p.key("issued", token)
-}
-
-// exchangedFor returns the agent that hopguard got this token for, or nil.
-func (c *Call) exchangedFor(token string) (*tokens.Hop, error) {
-	if !c.p.exchanges {
-		return nil, nil
-	}
-	key := c.p.issuedKey(token)
-	if _, err := c.lookup(store.Query{Holders: []store.Key{key}}); err != nil {
-		return nil, err
-	}
-	for agent, handle := range c.marked(key, markIssued) {
-		return &tokens.Hop{Agent: agent, Handle: string(handle)}, nil
-	}
-	return nil, nil
 }
 
 // rejected tells the operator what to change. The caller's own token is fine, and the caller is not told otherwise.

@@ -39,8 +39,11 @@ func (c *Call) decide() (err error) {
 	if limit := c.p.Config.Limits.MessagesPerChain; c.messages > limit {
 		return refuse(delegationDenied, fmt.Sprintf("this chain has sent its %d messages (limits.messages_per_chain)", limit))
 	}
-	drop := tokens.NewScopes(c.decision.DropScopes...)
-	if err := c.meetsCard(c.holds.Scopes().Without(c.dropped()).Without(drop)); err != nil {
+	drop := tokens.NewScopes(c.decision.DropScopes...).Union(c.dropped())
+	if err := c.meetsCard(c.holds.Scopes().Without(drop)); err != nil {
+		if taken := c.holds.Scopes().Intersect(drop); taken.Len() > 0 {
+			return asRefusal(err).because(fmt.Errorf("%w; policy dropped: %s", err, taken))
+		}
 		return err
 	}
 	if why := c.decision.Deny; len(why) > 0 {
@@ -61,7 +64,7 @@ func (c *Call) input() *policy.Input {
 		Task:      policy.Task{ID: c.task.ID, ContextID: c.task.Context},
 		Taint:     policy.Taint{Sources: c.rec.Taint, Derived: c.derived},
 	}
-	if c.out.Op.Sends() || c.out.Op.Extension() {
+	if c.out.Op.Acts() {
 		in.Message = c.policyMessage
 	}
 	return in

@@ -3,10 +3,8 @@ package proxy
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 
@@ -69,40 +67,6 @@ func unreadable(err error) refusal {
 		r.fault.Reason = tooLarge
 	}
 	return r
-}
-
-// readBody reads the whole body within the caller's share of memory.
-// It does without http.MaxBytesReader, which can crash a server (CVE-2026-97054).
-func (c *Call) readBody(limit int64) ([]byte, error) {
-	size := c.r.ContentLength
-	if size == 0 {
-		return nil, nil
-	}
-	var body []byte
-	for size <= limit && int64(len(body)) <= limit {
-		room := size + 1 // one more, to see the end
-		if size < 0 {
-			room = min(max(int64(len(body)), 2048), limit+1-int64(len(body)))
-		}
-		if err := c.takeMemory(room); err != nil {
-			return nil, err
-		}
-		body = slices.Grow(body, int(room))
-		for end := len(body) + int(room); len(body) < end; {
-			n, err := c.r.Body.Read(body[len(body):end])
-			body = body[:len(body)+n]
-			switch {
-			case err == nil, errors.Is(err, io.EOF) && int64(len(body)) > limit:
-			case errors.Is(err, io.EOF):
-				return body, nil
-			case errors.Is(err, os.ErrDeadlineExceeded):
-				return nil, refuse(badRequest, "the body did not arrive within limits.read").withStatus(http.StatusRequestTimeout)
-			default:
-				return nil, unreadable(err)
-			}
-		}
-	}
-	return nil, refuse(tooLarge, fmt.Sprintf("the body is larger than %d bytes", limit))
 }
 
 // routeByTenant finds the agent of a gRPC call, whose served card gives its name as the tenant.

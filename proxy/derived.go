@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/inspect"
@@ -34,7 +35,7 @@ func (p *Proxy) valueKey(subject store.Key, text string) store.Key {
 // findValues lists those in the outgoing message, after the overflow mark.
 func (c *Call) findValues() {
 	c.values = nil
-	if !c.out.Op.Sends() || !c.p.tracksValues() {
+	if !c.out.Op.Acts() || !c.p.tracksValues() {
 		return
 	}
 	seen := map[string]bool{}
@@ -101,7 +102,7 @@ func (c *Call) noteAgentsValue(_, text string) {
 	if c.valued == nil {
 		c.valued = map[string]bool{}
 	}
-	c.valued[text] = true
+	c.valued[strings.Clone(text)] = true // or it would keep its whole event in memory
 	until := time.Now().Add(valueLife)
 	if text == overflow {
 		until = time.Now().Add(24 * time.Hour)

@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -14,6 +13,8 @@ import (
 
 // extensionHeaders pass both ways. Besides them, only `headers.pass` and the trace headers reach an agent.
 var extensionHeaders = []string{"A2a-Extensions", "X-A2a-Extensions"}
+
+var replyHeaders = append([]string{"A2a-Version"}, extensionHeaders...)
 
 // A source gives the events of the agent's reply.
 type source interface {
@@ -44,23 +45,29 @@ func (c *Call) forward() (source, error) {
 	} else {
 		c.giveMemoryBack()
 	}
-	resp, err := c.agent.Transport(c.out.Binding).RoundTrip(req)
+	resp, err := c.agent.Transport(c.out).RoundTrip(req)
 	if err != nil {
 		return nil, c.failed(err)
 	}
 	c.status = resp.StatusCode
 	c.passReplyHeaders(resp.Header)
-	reply, err := wire.ReadReply(c.out, resp, c.p.replyLimits())
+	reply, err := c.readReply(c.out, resp)
 	if err != nil {
-		_ = resp.Body.Close()
 		return nil, c.failed(err)
 	}
 	return reply, nil
 }
 
-func (p *Proxy) replyLimits() wire.Limits {
-	l := p.Config.Limits
-	return wire.Limits{Body: l.Body, Event: l.Event, Depth: l.JSONDepth}
+func (c *Call) readReply(q *wire.Request, resp *http.Response) (*wire.Reply, error) {
+	l := c.p.Config.Limits
+	if size := resp.ContentLength; size < 0 {
+		resp.Body = &countedBody{ReadCloser: resp.Body, c: c, overdraw: q.Op.Acts()}
+	} else if size > largeBody && size <= l.Body {
+		if err := c.takeMemory(size, q.Op.Acts()); err != nil {
+			return nil, errors.Join(err, resp.Body.Close())
+		}
+	}
+	return wire.ReadReply(q, resp, wire.Limits{Body: l.Body, Event: l.Event, Depth: l.JSONDepth})
 }
 
 func (c *Call) upstream(ctx context.Context, q *wire.Request) (*http.Request, error) {
@@ -100,7 +107,7 @@ var userAgent = []string{"hopguard"}
 
 // passReplyHeaders passes names of extensions and versions, and nothing that could be a sentence.
 func (c *Call) passReplyHeaders(from http.Header) {
-	for _, name := range []string{extensionHeaders[0], extensionHeaders[1], "A2a-Version"} {
+	for _, name := range replyHeaders {
 		for _, value := range from[name] {
 			words := strings.ReplaceAll(value, ", ", ",")
 			if len(words) <= 2048 && !strings.ContainsFunc(words, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -129,24 +136,3 @@ func (c *Call) failed(err error) error {
 	}
 	return errAgent.because(err)
 }
-
-// largeBody is the size from which a body counts against the caller's share until it has been written.
-// A smaller one fits the connection's buffer, and goes out in one write with its headers only if it is not wrapped.
-const largeBody = 32 << 10
-
-// sentBody lets go of a request's body when the transport is done with it.
-type sentBody struct {
-	body io.ReadCloser
-	sent func()
-}
-
-func (b *sentBody) Read(p []byte) (int, error) {
-	n, err := b.body.Read(p)
-	if err != nil {
-		b.body = http.NoBody
-		b.sent()
-	}
-	return n, err
-}
-
-func (b *sentBody) Close() error { return nil }

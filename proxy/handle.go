@@ -20,6 +20,7 @@ const (
 // A ticket is what a handle holds: the name of an authority, and of all else that
 // must be read to judge a call under it, so that one trip to the store is enough.
 type ticket struct {
+	Agent   string      `json:"agent"` // whose authority it is
 	ID      store.Key   `json:"id"`
 	Memory  store.Key   `json:"memory"` // the taint of the agent's context
 	Subject store.Key   `json:"subject"`
@@ -31,22 +32,25 @@ func (t *ticket) equal(u *ticket) bool {
 	return t.ID == u.ID && t.Chain == u.Chain && t.Memory == u.Memory && slices.Equal(t.Above, u.Above)
 }
 
-// newHandle seals a ticket for one agent. To the agent it is random; to another it is useless.
-func (p *Proxy) newHandle(agent string, t *ticket) string {
-	plain := slices.Concat(t.ID[:], t.Memory[:], t.Subject[:], []byte{byte(len(t.Chain))}, []byte(t.Chain))
+// newHandle seals a ticket. To its agent the handle is random, and to another it is useless.
+func (p *Proxy) newHandle(t *ticket) string {
+	plain := slices.Concat(t.ID[:], t.Memory[:], t.Subject[:])
+	for _, name := range []string{t.Agent, t.Chain} {
+		plain = append(append(plain, byte(len(name))), name...)
+	}
 	for _, above := range t.Above {
 		plain = append(plain, above[:]...)
 	}
-	return base64.RawURLEncoding.EncodeToString(p.seal("handle "+agent, plain))
+	return base64.RawURLEncoding.EncodeToString(p.seal("handle", plain))
 }
 
-// openHandle returns nil unless the handle was made for that agent.
-func (p *Proxy) openHandle(agent, handle string) *ticket {
+// openHandle returns nil unless hopguard made the handle.
+func (p *Proxy) openHandle(handle string) *ticket {
 	sealed, err := base64.RawURLEncoding.DecodeString(handle)
 	if err != nil {
 		return nil
 	}
-	plain, err := p.unseal("handle "+agent, sealed)
+	plain, err := p.unseal("handle", sealed)
 	if err != nil {
 		return nil
 	}
@@ -56,6 +60,7 @@ func (p *Proxy) openHandle(agent, handle string) *ticket {
 	}
 	const size = len(store.Key{})
 	t := &ticket{ID: store.Key(next(size)), Memory: store.Key(next(size)), Subject: store.Key(next(size))}
+	t.Agent = string(next(int(next(1)[0])))
 	t.Chain = string(next(int(next(1)[0])))
 	for len(plain) > 0 {
 		t.Above = append(t.Above, store.Key(next(size)))
@@ -81,8 +86,12 @@ func (p *Proxy) unseal(purpose string, sealed []byte) ([]byte, error) {
 func (c *Call) ticketInBaggage() (found *ticket, err error) {
 	handles, _ := splitBaggage(c.r.Header["Baggage"])
 	for _, handle := range handles {
-		t := c.p.openHandle(c.caller.Name, handle)
-		if t == nil {
+		t := c.p.openHandle(handle)
+		if t != nil && c.caller == nil && c.token == nil {
+			// Served as anonymous, the agent would read the reply unfenced and stay untainted.
+			return nil, refuse(unauthenticated, "baggage alone does not say who is calling: forward the token too, or use the calling agent's `identity`")
+		}
+		if t == nil || t.Agent != c.callerName() {
 			continue
 		}
 		if found != nil && found.ID != t.ID {

@@ -10,23 +10,20 @@ import (
 	"github.com/hopguard/hopguard/internal/store"
 )
 
-func TestHandleOpensOnlyForItsAgent(t *testing.T) {
+func TestHandleOpensOnlyWhole(t *testing.T) {
 	sealer, err := chacha20poly1305.NewX(make([]byte, chacha20poly1305.KeySize))
 	if err != nil {
 		t.Fatal(err)
 	}
 	p := &Proxy{sealer: sealer}
-	want := &ticket{ID: randomKey(), Memory: randomKey(), Subject: randomKey(), Chain: "0123456789abcdef01234567", Above: []store.Key{randomKey(), randomKey()}}
-	handle := p.newHandle("travel", want)
+	want := &ticket{Agent: "travel", ID: randomKey(), Memory: randomKey(), Subject: randomKey(), Chain: "0123456789abcdef01234567", Above: []store.Key{randomKey(), randomKey()}}
+	handle := p.newHandle(want)
 
-	if got := p.openHandle("travel", handle); !reflect.DeepEqual(got, want) {
+	if got := p.openHandle(handle); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if p.openHandle("hotels", handle) != nil {
-		t.Error("another agent opened it")
-	}
 	for n := range len(handle) {
-		if p.openHandle("travel", handle[:n]) != nil {
+		if p.openHandle(handle[:n]) != nil {
 			t.Errorf("its first %d bytes opened", n)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,12 @@ import (
 )
 
 const pollApproval = 250 * time.Millisecond
+
+// heldIDs are those by which the caller knew a released message's task and context, and goes on knowing them.
+type heldIDs struct {
+	Task    string `json:"task"` // "" unless the releasing call named it
+	Context string `json:"context"`
+}
 
 // resolveHolds replaces each hold's id in the request by the task that it stands for.
 // If the call's own task has none yet, c.approval is set: hopguard answers for it.
@@ -51,21 +58,29 @@ func (c *Call) resolveHold(id string) (task string, held *approvals.Approval, er
 	case a.Task == "":
 		return "", a, nil
 	}
-	c.alias(a.Task, id)
-	return a.Task, nil, nil
-}
-
-func (c *Call) alias(task, hold string) {
 	if c.aliases == nil {
 		c.aliases = map[string]string{}
 	}
-	c.aliases[task] = hold
+	c.aliases[a.Task] = id
+	return a.Task, nil, nil
+}
+
+// findHold sets c.approval if the same message is held already. Policy may no longer hold it,
+// once taint has lapsed; sent past its approval, it would be sent again when that is used.
+func (c *Call) findHold() (err error) {
+	if c.approval == nil && c.permit == nil && c.out.Op.Sends() && slices.Contains(c.markNames(c.holders.holds, markHeld), c.agent.Name) {
+		c.approval, err = approvals.Find(c.ctx, c.p.Store, c.digest())
+	}
+	return err
+}
+
+// digest names the message and its owner. "Yes" approved for one task must not be good for another, so the tasks count too.
+func (c *Call) digest() string {
+	return c.p.hexKey("hold", string(c.owner[:]), fmt.Sprint(c.in.Dialect), strings.Join(c.namedTasks(), "\n"), string(c.in.Parts()))
 }
 
 // held reports whether the call is one that must wait for a person, or names one.
-func (c *Call) held() bool {
-	return c.approval != nil || c.out.Op.Sends() && len(c.decision.Hold) > 0
-}
+func (c *Call) held() bool { return c.approval != nil || len(c.decision.Hold) > 0 }
 
 // hold answers as a task that waits, was refused or is gone. If a person has agreed,
 // it instead makes the approved message the call's, in place of whatever the call itself says.
@@ -103,14 +118,12 @@ func (c *Call) hold() (approved bool, err error) {
 }
 
 func (c *Call) openHold() error {
-	// "Yes" approved for one task must not be good for another, so the tasks count as part of the message.
-	digest := c.p.key("hold", string(c.owner[:]), fmt.Sprint(c.in.Dialect), strings.Join(c.namedTasks(), "\n"), string(c.in.Parts()))
 	draft := approvals.Approval{
 		Created: c.rec.Time, Expires: c.rec.Time.Add(c.p.Config.Approvals.Expire),
 		Call: c.rec.Call, Chain: c.rec.Chain, Path: c.from.Path, Context: cmp.Or(c.task.Context, uuid(randomKey())),
 		Subject: c.from.Subject.ID, Issuer: c.from.Subject.Issuer, Caller: c.callerName(), Agent: c.agent.Name,
 		Reasons: c.decision.Hold, Sources: c.rec.Taint, Derived: c.rec.Derived,
-		Owner: hex.EncodeToString(c.owner[:]), Digest: hex.EncodeToString(digest[:]),
+		Owner: hex.EncodeToString(c.owner[:]), Digest: c.digest(),
 	}
 	a, created, err := approvals.Hold(c.ctx, c.p.Store, draft, c.in, hex.EncodeToString(c.subject[:]), c.p.Config.Limits.Holds)
 	if errors.Is(err, approvals.ErrTooMany) {
@@ -119,6 +132,7 @@ func (c *Call) openHold() error {
 		return err
 	}
 	c.approval = a
+	c.mark(c.holders.holds, markHeld+c.agent.Name, nil, a.Expires)
 	if created {
 		c.p.Log.Info("a message waits for approval", "agent", a.Agent, "see", "hopguard approvals show "+a.ID)
 		go c.p.notify(*a)
@@ -193,8 +207,8 @@ func (c *Call) usePermit() (won bool, err error) {
 	}
 	c.permit, c.unsettled = a, true
 	c.rec.Approval, c.rec.DecidedBy, c.rec.State = a.ID, a.DecidedBy, ""
-	if c.task.ID != "" && c.in.TaskID == a.ID {
-		c.alias(c.task.ID, a.ID)
+	if c.heldAs.Context = a.Context; c.in.TaskID == a.ID {
+		c.heldAs.Task = a.ID
 	}
 	return true, nil
 }
@@ -236,8 +250,8 @@ func (c *Call) answerHeld() error {
 		state, text = "failed", "Nothing has been done. The held message expired before it was approved and used."
 	case approvals.Used:
 		state, text = cmp.Or(a.Outcome, "working"), "The approved message has been sent to the agent, once."
-		if a.Task != "" {
-			state = "working" // the next get shows the agent's own task
+		if state == "failed" {
+			text = "The approval has been used, but the agent gave no task or message: it failed, or was never reached. Sending again needs a new approval."
 		}
 	}
 	c.noteHold()

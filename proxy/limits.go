@@ -61,7 +61,12 @@ func (l *limits) sweep(perSecond float64) {
 // takeShare counts the call against its subject's rate. A second's worth may come at once.
 func (c *Call) takeShare() error {
 	key := c.subject
-	if c.anonymous() && c.ticket == nil {
+	switch {
+	case c.relay != nil: // or an agent could use up a user's rate, long after its task, with what it was once given
+		key = c.p.key("share", string(key[:]), c.agent.Name)
+	case c.ticket != nil:
+		key = c.p.key("share", string(key[:]), c.caller.Name)
+	case c.anonymous():
 		key = c.p.key("address", c.address().String())
 	}
 	l, perSecond, now := c.p.limits, c.p.Config.Limits.Rate, c.rec.Time
@@ -102,12 +107,14 @@ func (c *Call) address() netip.Prefix {
 	return network
 }
 
-func (c *Call) takeMemory(n int64) error {
+// takeMemory counts n bytes against the call's share. With overdraw they are counted even past the limit.
+func (c *Call) takeMemory(n int64, overdraw bool) error {
 	l := c.p.limits
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// The one byte that shows where a body ends does not count against a body of exactly the limit.
 	switch limit := c.p.Config.Limits; {
+	case overdraw:
 	case c.share.bytes+n-1 > limit.MemoryPerSubject:
 		return refuse(rateLimited, "this subject has too many bytes in flight (limits.memory_per_subject); try again shortly")
 	case l.bytes+n-1 > limit.Memory:
@@ -140,7 +147,7 @@ func (c *Call) takeStream() error {
 // giveBack returns all that the call has taken.
 func (c *Call) giveBack() {
 	if c.stopWatching != nil {
-		c.stopWatching(nil)
+		c.stopWatching()
 	}
 	if c.share == nil {
 		return

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/tokens"
@@ -44,7 +45,7 @@ func (c *Call) link() (err error) {
 		}
 	}
 	c.rec.ScopesHeld = c.holds.Scopes().List()
-	if c.revoked() {
+	if c.revoked(c.rec.Chain) {
 		return errRevoked
 	}
 	return nil
@@ -57,7 +58,7 @@ func (c *Call) query() store.Query {
 	}
 	if t := c.ticket; t != nil {
 		q.Holders = append(append(q.Holders, t.ID), t.Above...)
-		if c.out.Op.Sends() && c.messages == 0 {
+		if c.out.Op.Acts() && c.messages == 0 {
 			q.Count = c.p.key("messages", t.Chain)
 		}
 	}
@@ -74,16 +75,26 @@ func (c *Call) joinChain() (renewed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if !a.Ticket.equal(c.ticket) {
-		c.ticket = &a.Ticket
+	// An agent in forward mode may also have read as the token's client, whom only the authority names.
+	if !a.Ticket.equal(c.ticket) || c.caller.Credential.Mode == config.Forward && c.from.Client != a.From.Client {
+		c.ticket, c.from = &a.Ticket, a.From
 		return true, nil
 	}
 	c.from, c.rec.Chain, c.rec.Parent = a.From, a.Ticket.Chain, a.Call
 	c.messages = max(c.messages, c.found.Count)
-	if slices.ContainsFunc(a.Ticket.Above, c.ended) || c.ended(a.Ticket.ID) || !time.Now().Before(a.Expiry) {
+	c.holds = tokens.NewGrant(a.From.Subject, tokens.NewScopes(a.Scopes...), a.Expiry)
+	for _, id := range a.Ticket.Above { // each may have ended, or been renewed with less, since it delegated
+		above, err := c.authority(id)
+		if err != nil {
+			return false, err
+		}
+		if c.holds = c.holds.Narrow(tokens.NewScopes(above.Scopes...), above.Expiry); c.ended(id) {
+			return false, errEnded
+		}
+	}
+	if c.ended(a.Ticket.ID) || !time.Now().Before(c.holds.Expiry()) {
 		return false, errEnded
 	}
-	c.holds = tokens.NewGrant(a.From.Subject, tokens.NewScopes(a.Scopes...), a.Expiry)
 	if c.token != nil && c.token.Hop != nil {
 		c.holds = c.holds.Narrow(c.token.Scopes, c.token.Expiry)
 	}
@@ -102,23 +113,22 @@ func (c *Call) authority(id store.Key) (*authority, error) {
 	return nil, errEnded.because(errors.New("the authority has expired"))
 }
 
-func (c *Call) ended(id store.Key) bool {
-	return len(c.markNames(id, markEnded)) > 0 || len(c.markNames(id, markAuthority)) == 0
-}
+func (c *Call) ended(id store.Key) bool { return len(c.markNames(id, markEnded)) > 0 }
 
-func (c *Call) revoked() bool {
-	return c.p.Revocations.Revoked(c.rec.Chain, c.from.Subject, c.from.IssuedAt)
+// revoked reports whether the chain has been, or the subject's token.
+func (c *Call) revoked(chain string) bool {
+	return c.p.Revocations.Revoked(chain, c.from.Subject, c.from.IssuedAt)
 }
 
 // giveAuthority makes the agent's authority for a new task, or renews that of the named one.
 // It is sealed because it holds the user's claims, and perhaps their token.
 func (c *Call) giveAuthority() error {
-	live := c.task.ID == "" && (c.out.Op.Sends() || c.out.Op.Extension()) || c.task.ID != "" && !wire.State(c.task.State).Terminal()
+	live := c.task.ID == "" && c.out.Op.Acts() || c.task.ID != "" && !wire.State(c.task.State).Terminal()
 	if !c.delegates() || !live || c.closedChain {
 		return nil
 	}
 	a := authority{
-		Ticket: ticket{ID: c.task.Handle, Memory: c.task.Memory, Subject: c.subject, Chain: c.rec.Chain},
+		Ticket: ticket{Agent: c.agent.Name, ID: c.gives, Memory: c.task.Memory, Subject: c.subject, Chain: c.rec.Chain},
 		Call:   c.rec.Call, From: c.from, Scopes: c.rec.ScopesGranted, Expiry: c.grant.Expiry(),
 	}
 	a.From.Path = slices.Concat(c.from.Path, []string{c.agent.Name})
@@ -128,15 +138,15 @@ func (c *Call) giveAuthority() error {
 	if c.ticket != nil {
 		a.Ticket.Above = slices.Concat(c.ticket.Above, []store.Key{c.ticket.ID})
 	}
-	if old, err := c.authority(c.task.Handle); err == nil && !c.out.Op.Sends() && old.Ticket.Chain == c.rec.Chain {
+	if old, err := c.authority(c.gives); err == nil && !c.out.Op.Sends() && old.Ticket.Chain == c.rec.Chain {
 		a.Call = old.Call // the agent's calls come from the message, not from a poll
 	}
 	plain, err := json.Marshal(a)
 	if err != nil {
 		return err
 	}
-	c.mark(c.task.Handle, markAuthority, c.p.seal(string(c.task.Handle[:]), plain), a.Expiry)
-	c.handle = c.p.newHandle(c.agent.Name, &a.Ticket)
+	c.mark(c.gives, markAuthority, c.p.seal(string(c.gives[:]), plain), a.Expiry)
+	c.handle = c.p.newHandle(&a.Ticket)
 	return nil
 }
 
@@ -152,12 +162,12 @@ func (c *Call) followTask(e *wire.Event) error {
 		return err
 	}
 	if e.TaskID == c.task.ID && e.State.Terminal() {
-		c.endAuthority(c.task.Handle)
+		c.endAuthority(c.gives)
 		for _, handle := range c.marked(task, markGiven) {
 			c.endAuthority(store.Key(handle))
 		}
 	} else if c.handle != "" {
-		c.mark(task, markGiven+hex.EncodeToString(c.task.Handle[:]), slices.Clone(c.task.Handle[:]), c.grant.Expiry())
+		c.mark(task, markGiven+hex.EncodeToString(c.gives[:]), slices.Clone(c.gives[:]), c.grant.Expiry())
 	}
 	return nil
 }

@@ -3,9 +3,7 @@ package proxy
 import (
 	"cmp"
 	"errors"
-	"io"
 	"net/http"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,15 +32,13 @@ func (c *Call) listTasks() (source, error) {
 	}
 
 	tasks, memories := make([]*wire.Event, len(rows)), make([]store.Key, len(rows))
-	var budget atomic.Int64
-	budget.Store(c.p.Config.Limits.Body)
 	var fetches errgroup.Group
 	fetches.SetLimit(listFetches)
 	for i, row := range rows {
 		memories[i] = row.Memory
 		get := c.out.GetFor(row.ID)
 		fetches.Go(func() (err error) {
-			tasks[i], err = c.fetchTask(get, row, &budget)
+			tasks[i], err = c.fetchTask(get, row)
 			return err
 		})
 	}
@@ -55,7 +51,7 @@ func (c *Call) listTasks() (source, error) {
 
 	list, blank := c.out, c.task
 	for i, row := range rows {
-		c.out, c.task = list.GetFor(row.ID), row
+		c.out, c.task, c.gives = list.GetFor(row.ID), row, row.Handle
 		if _, err := c.receive(tasks[i], 0); err != nil {
 			return nil, c.failed(err)
 		}
@@ -64,18 +60,16 @@ func (c *Call) listTasks() (source, error) {
 	return &oneEvent{wire.NewTaskList(list, tasks, next, total, size)}, nil
 }
 
-func (c *Call) fetchTask(get *wire.Request, row store.Task, budget *atomic.Int64) (*wire.Event, error) {
+func (c *Call) fetchTask(get *wire.Request, row store.Task) (*wire.Event, error) {
 	req, err := c.upstream(c.ctx, get)
 	if err != nil {
 		return nil, err
 	}
-	resp, err := c.agent.Transport(get.Binding).RoundTrip(req)
+	resp, err := c.agent.Transport(get).RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}
-	defer resp.Body.Close()
-	resp.Body = budgeted{resp.Body, budget}
-	reply, err := wire.ReadReply(get, resp, c.p.replyLimits())
+	reply, err := c.readReply(get, resp)
 	if err != nil {
 		return nil, err
 	}
@@ -90,20 +84,6 @@ func (c *Call) fetchTask(get *wire.Request, row store.Task, budget *atomic.Int64
 	default:
 		return e, nil
 	}
-}
-
-// budgeted holds a whole page to the limit for one reply.
-type budgeted struct {
-	io.ReadCloser
-	left *atomic.Int64
-}
-
-func (b budgeted) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if b.left.Add(-int64(n)) < 0 {
-		return 0, refuse(tooLarge, "the page of tasks is too large; ask for a smaller pageSize")
-	}
-	return n, err
 }
 
 type oneEvent struct{ event *wire.Event }

@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"bytes"
 	"crypto/rand"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,11 +22,14 @@ const (
 	// On the keyed hash of a task:
 	markGiven = "given:" // + a handle, which is also the value
 	// On whoever may remember an agent's output:
-	markTaint = "taint:" // + a name for the sources, which are the value
+	markTaint   = "taint:"   // + a name for the sources, which are the value
+	markRelayed = "relayed:" // likewise, on a program: they pass up through it, and hold none of its own calls
+	// On a caller and subject:
+	markHeld = "held:" // + an agent for which a message may be waiting
 	// On the keyed hash of a value:
 	markSaid = "said:" // + the agent that said it; nothing for the user
 	// On the keyed hash of an exchanged token:
-	markIssued = "issued:" // + the agent that it is for; the value is its handle
+	markIssued = "issued:" // + the agent that it is for; the value is an exchanged
 )
 
 // forGood is the expiry of marks that last as long as their task.
@@ -36,6 +41,8 @@ const slack = time.Minute
 // lookup asks the store, and adds the marks to what the call knows.
 func (c *Call) lookup(q store.Query) (store.Found, error) {
 	q.Agent, q.Owner = c.agentName(), c.owner
+	slices.SortFunc(q.Holders, func(a, b store.Key) int { return bytes.Compare(a[:], b[:]) })
+	q.Holders = slices.Compact(q.Holders)
 	found, err := c.p.Store.Lookup(c.ctx, q)
 	if c.known == nil {
 		c.known = map[store.Key][]store.Mark{}

@@ -1,10 +1,10 @@
 package proxy
 
 import (
+	"encoding/hex"
 	"errors"
 	"net/http"
 
-	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/wire"
@@ -48,7 +48,7 @@ func (c *Call) notified(secret string) error {
 	for _, e := range events {
 		d := push.Delivery{To: c.relay.Webhook, Record: c.rec}
 		d.Body, d.ContentType = e.Notification()
-		if err := c.p.queue.Add(c.ctx, c.relay.doc.Key, d); errors.Is(err, push.ErrBacklog) {
+		if err := c.p.queue.Add(c.ctx, hex.EncodeToString(c.subject[:]), c.relay.doc.Key, d); errors.Is(err, push.ErrBacklog) {
 			return refuse(rateLimited, err.Error())
 		} else if err != nil {
 			return err
@@ -60,7 +60,7 @@ func (c *Call) notified(secret string) error {
 
 // resume sets the call up as the one that made the relay stood when it was forwarded.
 func (c *Call) resume(secret string) error {
-	doc, err := c.p.Store.Get(c.ctx, relayKind, c.p.relayKey("relay", secret))
+	doc, err := c.p.Store.Get(c.ctx, relayKind, c.p.hexKey("relay", secret))
 	if errors.Is(err, store.ErrNotFound) {
 		return errNoRelay
 	} else if err != nil {
@@ -77,14 +77,9 @@ func (c *Call) resume(secret string) error {
 	c.relay, c.out, c.secret, c.card = r, c.in, secret, c.agent.Card()
 	c.from, c.ticket, c.holders.starters = r.From, r.Ticket, r.Starters
 	c.task, c.owner, c.aliases, c.subject = r.Task, r.Task.Owner, r.Aliases, c.p.subjectKey(r.From.Subject)
-	c.task.State, c.task.Chain = "", "" // both may have moved on since
-	c.rec.Chain, c.rec.Parent = r.Task.Chain, r.Call
-	if r.Context != "" {
-		c.permit = &approvals.Approval{ID: r.Hold, Context: r.Context}
-		c.in.TaskID = r.Hold
-	}
-	if c.task.ID == "" {
-		c.task.Chain = r.Task.Chain
+	c.heldAs, c.gives, c.rec.Chain, c.rec.Parent = r.HeldAs, r.Gives, r.Task.Chain, r.Call
+	if c.task.ID != "" {
+		c.task.State, c.task.Chain = "", "" // both may have moved on since, and empty ones change nothing
 	}
 	return nil
 }

@@ -38,9 +38,7 @@ func (c *Call) own() error {
 			return errNoTask.because(errors.New("the task is another owner's"))
 		}
 		if id == c.out.TaskID {
-			if c.task = task; task.State == "" { // only a plain message has named it, and that ended its authority
-				c.task.Handle = randomKey()
-			}
+			c.task = task
 			holders = append(holders, task.Handle)
 		}
 		c.named = append(c.named, task)
@@ -49,6 +47,9 @@ func (c *Call) own() error {
 	if err := c.mapContext(); err != nil {
 		return err
 	}
+	if c.gives = c.task.Handle; c.task.ID != "" && c.task.State == "" {
+		c.gives = randomKey() // only a plain message has named the task, and that ended its authority
+	}
 	if c.found.Context != nil {
 		holders = append(holders, c.task.Memory)
 	}
@@ -56,6 +57,9 @@ func (c *Call) own() error {
 		if _, err := c.lookup(store.Query{Holders: holders}); err != nil {
 			return err
 		}
+	}
+	if err := c.findHold(); err != nil {
+		return err
 	}
 	return c.findChain()
 }
@@ -88,16 +92,19 @@ func (c *Call) mapContext() error {
 	return nil
 }
 
-// findChain settles the chain of a call that came with no authority: that of the task it names, or a new one.
+// findChain settles the chain of a call that came with no authority: that of the task or hold that it names, or a new one.
+// What a revoked chain began stays shut. Taken up in another chain, its agents' tokens would come back to life.
 func (c *Call) findChain() error {
-	if c.ticket == nil {
-		c.rec.Chain = cmp.Or(c.task.Chain, c.rec.Call)
-		if a := cmp.Or(c.approval, c.permit); a != nil {
-			c.rec.Chain = a.Chain
-		}
+	var held string
+	if a := cmp.Or(c.approval, c.permit); a != nil {
+		held = a.Chain
 	}
-	c.task.Chain = c.rec.Chain
-	if c.closedChain = c.revoked(); c.closedChain && c.out.Op != wire.Get && c.out.Op != wire.Cancel {
+	if c.ticket == nil {
+		c.rec.Chain = cmp.Or(held, c.task.Chain, c.rec.Call)
+	}
+	if c.closedChain = c.revoked(held) || c.revoked(c.task.Chain); !c.closedChain {
+		c.task.Chain = c.rec.Chain
+	} else if c.out.Op != wire.Get && c.out.Op != wire.Cancel {
 		return errRevoked // its owner may still look at the task and stop it, which renews nothing
 	}
 	return nil
@@ -109,11 +116,17 @@ func uuid(k store.Key) string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", k[:4], k[4:6], k[6:8], k[8:10], k[10:])
 }
 
-var errForeign = errAgent.because(errors.New("the agent's reply names a task of another owner"))
+// maxNamed keeps one reply from holding up the store for everyone.
+const maxNamed = 1000
+
+var errForeign = errAgent.because(errors.New("the agent's reply names a task of another owner; an agent must never use a task id twice, not even after a restart"))
 
 // ownEvent checks the tasks that an event names, and notes a new one as the caller's.
 func (c *Call) ownEvent(e *wire.Event) error {
 	others := slices.DeleteFunc(e.OtherTasks(), func(id string) bool { _, ok := c.seen[id]; return ok || id == c.task.ID })
+	if len(others)+len(c.seen) > maxNamed {
+		return errAgent.because(fmt.Errorf("the agent's reply names over %d tasks", maxNamed))
+	}
 	if len(others) > 0 {
 		found, err := c.lookup(store.Query{Tasks: others})
 		if err != nil {
@@ -128,7 +141,7 @@ func (c *Call) ownEvent(e *wire.Event) error {
 
 // rename gives events the ids that the caller knows.
 func (c *Call) rename(events []*wire.Event) []*wire.Event {
-	if c.aliases != nil || c.task.Upstream != "" {
+	if c.aliases != nil || c.heldAs.Task != "" || c.task.Upstream != "" {
 		for _, e := range events {
 			e.Rename(c.visibleTask, c.visibleContext)
 		}
@@ -144,13 +157,13 @@ func (c *Call) noteTask(e *wire.Event) error {
 	if c.task.ID == "" { // the first sight of what the agent made
 		switch sent := cmp.Or(c.task.Upstream, c.task.Context); {
 		case e.ContextID == "" || e.ContextID == sent:
-		case c.permit != nil && sent == "": // the caller knows the context by the id that the held task had
-			c.task.Context, c.task.Upstream = c.permit.Context, e.ContextID
+		case c.heldAs.Context != "" && sent == "":
+			c.task.Context, c.task.Upstream = c.heldAs.Context, e.ContextID
 		default:
 			c.task.Context, c.task.Upstream = e.ContextID, ""
 		}
 		if c.task.ID = e.TaskID; e.TaskID != "" {
-			if err := c.adopt(); err != nil {
+			if err := c.bindRelay(); err != nil {
 				return err
 			}
 		}
@@ -183,31 +196,16 @@ func (c *Call) noteTask(e *wire.Event) error {
 // hasTask reports whether the agent has shown a task for this call. Some put a task id on a plain message, and keep no such task.
 func (c *Call) hasTask() bool { return c.task.ID != "" && (c.task.State != "" || c.rec.State != "") }
 
-func (c *Call) visibleTask(id string) string { return cmp.Or(c.aliases[id], id) }
+func (c *Call) visibleTask(id string) string {
+	if id == c.task.ID && c.heldAs.Task != "" {
+		return c.heldAs.Task
+	}
+	return cmp.Or(c.aliases[id], id)
+}
 
 func (c *Call) visibleContext(id string) string {
 	if id != "" && id == c.task.Upstream {
 		return c.task.Context
 	}
 	return id
-}
-
-// adopt ties what was made for this call to the task that the agent has just named.
-func (c *Call) adopt() error {
-	if c.permit != nil && c.permit.ID != "" && c.in.TaskID == c.permit.ID {
-		c.alias(c.task.ID, c.permit.ID)
-	}
-	if c.relay == nil {
-		return nil
-	}
-	// The task must be known to be the caller's before a relay is bound to it.
-	found, err := c.lookup(store.Query{Tasks: []string{c.task.ID}})
-	if err != nil {
-		return err
-	}
-	if len(found.Tasks) > 0 && found.Tasks[0].Owner != c.owner {
-		c.task.ID = ""
-		return errForeign
-	}
-	return c.bindRelay()
 }

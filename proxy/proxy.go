@@ -4,6 +4,7 @@ package proxy
 import (
 	"context"
 	"crypto/cipher"
+	"encoding/hex"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -54,9 +55,9 @@ type Proxy struct {
 	guard      push.Guard
 	queue      *push.Queue
 
-	exchanges   bool // some agent is given an issuer's token
-	keepsToken  bool // some agent's credential is made from a chain's first token
-	sideEffects bool // some agent has them
+	exchangeClients []string // hopguard's client ids, where agents are given an issuer's token
+	keepsToken      bool     // some agent's credential is made from a chain's first token
+	sideEffects     bool     // some agent has them
 }
 
 // New returns a Proxy. It dials nothing.
@@ -95,7 +96,9 @@ func (p *Proxy) add(a *agents.Agent) (err error) {
 	p.served = append(p.served, a)
 	p.sideEffects = p.sideEffects || a.SideEffects
 	mode := a.Credential.Mode
-	p.exchanges = p.exchanges || mode == config.Exchange
+	if mode == config.Exchange {
+		p.exchangeClients = append(p.exchangeClients, a.Credential.ClientID)
+	}
 	p.keepsToken = p.keepsToken || mode == config.Exchange || mode == config.Forward
 	if mode == config.Exchange || mode == config.ClientCredentials {
 		p.exchangers[a.Name], err = keys.Exchanger(p.Config, a.Agent)
@@ -124,6 +127,11 @@ func (p *Proxy) Run(ctx context.Context) {
 func (p *Proxy) key(purpose string, parts ...string) store.Key {
 	sum := p.Keys.Sum(purpose, parts...)
 	return store.Key(sum[:])
+}
+
+func (p *Proxy) hexKey(purpose string, parts ...string) string {
+	key := p.key(purpose, parts...)
+	return hex.EncodeToString(key[:])
 }
 
 // subjectKey does not change when the operator adds or drops the slash after an issuer's URL.

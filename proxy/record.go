@@ -20,7 +20,7 @@ func (c *Call) record() error {
 	c.rec.ScopesGranted = c.grant.Scopes().List()
 	c.rec.Credential = c.agent.Credential.Mode
 	c.rec.Unnarrowed = c.agent.Credential.Mode == config.Forward
-	if c.out.Op.Sends() || c.out.Op.Extension() {
+	if c.out.Op.Acts() {
 		for _, scope := range c.decision.DropScopes {
 			c.mark(c.task.Handle, markDropped+scope, nil, forGood)
 		}
@@ -40,7 +40,7 @@ func (c *Call) record() error {
 // recordOutcome stores how the call went, before the caller is told.
 func (c *Call) recordOutcome(status int) error {
 	if c.handle != "" && !c.hasTask() { // a plain message, a failure, or a caller that left
-		c.endAuthority(c.task.Handle)
+		c.endAuthority(c.gives)
 	}
 	c.rec.Status = status
 	c.rec.DurationMS = float64(time.Since(c.rec.Time).Microseconds()) / 1000
@@ -89,6 +89,8 @@ func (c *Call) commit(withRecord bool) error {
 	if errors.Is(err, store.ErrForeignTask) {
 		c.task.ID = ""
 		return errForeign
+	} else if err != nil {
+		c.marks = change.Marks // c.known lists them, so nothing would add them to the refusal's commit
 	}
 	return err
 }

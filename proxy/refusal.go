@@ -69,7 +69,7 @@ func (r refusal) withStatus(status int) refusal {
 var (
 	// One value for "not yours" and "not there", so that ids cannot be probed.
 	errNoTask  = refusal{fault: wire.Fault{Code: wire.CodeTaskNotFound, Reason: notFound, Message: "task not found"}}
-	errNoAgent = refuse(notFound, "there is no agent at this address; an agent's URL ends in /agents/NAME/, with the slash").withStatus(http.StatusNotFound)
+	errNoAgent = refuse(notFound, "there is no agent at this address; an agent's URL ends in /agents/NAME/").withStatus(http.StatusNotFound)
 	errNoCard  = refuse(cardUnverified, "the agent's card has not been verified; try again later, or ask the operator to run `hopguard check`")
 	errRevoked = refuse(authorityEnded, "the operator has revoked this authority")
 	errEnded   = refuse(authorityEnded, "the task that this authority was given for is over, or its token has expired")
@@ -110,6 +110,9 @@ func (c *Call) refuse(err error) {
 	}
 
 	h := c.w.Header()
+	for _, name := range replyHeaders { // a refusal has none of the agent's words
+		h.Del(name)
+	}
 	h.Set("Hopguard-Reason", r.fault.Reason)
 	switch r.fault.Reason {
 	case unauthenticated, invalidToken, insufficientScope:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"strings"
 	"time"
@@ -19,9 +18,10 @@ import (
 const (
 	notification wire.Op = "PushNotification"
 
-	relayKind = "push-relay"
-	relayLife = 30 * 24 * time.Hour
-	maxRelays = 20 // for one task
+	relayKind   = "push-relay"
+	relayLife   = 30 * 24 * time.Hour
+	unboundLife = 24 * time.Hour // while the agent has named no task
+	maxRelays   = 20             // for one task
 )
 
 // A relay stands between an agent and a caller's webhook. The agent knows only its secret
@@ -36,8 +36,8 @@ type relay struct {
 	Starters []store.Key       `json:"starters"`
 	Task     store.Task        `json:"task"`
 	Aliases  map[string]string `json:"aliases"`
-	Hold     string            `json:"hold"`    // the id by which the caller will know a task that is yet to be
-	Context  string            `json:"context"` // likewise
+	HeldAs   heldIDs           `json:"held_as"`
+	Gives    store.Key         `json:"gives"`
 
 	doc store.Doc
 }
@@ -47,11 +47,6 @@ func (p *Proxy) checkWebhook(w *wire.PushConfig) error {
 		return errors.New("a webhook's token and credentials must be fit for an HTTP header")
 	}
 	return p.guard.Check(w.URL)
-}
-
-func (p *Proxy) relayKey(purpose string, parts ...string) string {
-	key := p.key(purpose, parts...)
-	return hex.EncodeToString(key[:])
 }
 
 // openRelay gives the agent a URL of hopguard's in place of the webhook. It is stored
@@ -69,13 +64,8 @@ func (c *Call) openRelay() error {
 	r := &relay{
 		Webhook: *c.out.Push, Call: c.rec.Call, Caller: c.callerName(), Ticket: c.ticket, Starters: c.holders.starters,
 		From: origin{Subject: c.from.Subject, IssuedAt: c.from.IssuedAt, Path: c.from.Path}, Task: c.task, Aliases: c.aliases,
-		doc: store.Doc{Kind: relayKind, Key: c.p.relayKey("relay", secret), Expires: time.Now().Add(relayLife)},
-	}
-	if c.permit != nil {
-		r.Context = c.permit.Context
-		if c.in.TaskID == c.permit.ID {
-			r.Hold = c.permit.ID
-		}
+		HeldAs: c.heldAs, Gives: c.gives,
+		doc: store.Doc{Kind: relayKind, Key: c.p.hexKey("relay", secret)},
 	}
 	c.relay = r
 	c.out.Push = &wire.PushConfig{ID: r.Webhook.ID, TaskID: c.out.TaskID, URL: c.p.Config.PublicURL + pushPath + secret}
@@ -86,8 +76,9 @@ func (c *Call) saveRelay(r *relay) (err error) {
 	if r.doc.Value, err = json.Marshal(r); err != nil {
 		return err
 	}
+	r.doc.Expires = time.Now().Add(unboundLife)
 	if r.Task.ID != "" {
-		r.doc.Group = c.p.relayKey("relays", r.Task.Agent, r.Task.ID)
+		r.doc.Group, r.doc.Expires = c.p.hexKey("relays", r.Task.Agent, r.Task.ID), time.Now().Add(relayLife)
 	}
 	if err := c.p.Store.Put(c.ctx, r.doc); err != nil {
 		return err
@@ -106,7 +97,7 @@ func (c *Call) relays() (all []*relay, err error) {
 	if c.task.ID == "" {
 		return nil, nil
 	}
-	docs, err := c.p.Store.Docs(c.ctx, store.DocFilter{Kind: relayKind, Group: c.p.relayKey("relays", c.agent.Name, c.task.ID)})
+	docs, err := c.p.Store.Docs(c.ctx, store.DocFilter{Kind: relayKind, Group: c.p.hexKey("relays", c.agent.Name, c.task.ID)})
 	for _, doc := range docs {
 		r, err := loadRelay(doc)
 		if err != nil {
@@ -123,9 +114,16 @@ func (c *Call) bindRelay() error {
 	if r == nil || r.Task.ID != "" {
 		return nil
 	}
-	r.Task, r.Aliases = c.task, c.aliases
-	err := c.saveRelay(r)
-	if !errors.Is(err, store.ErrConflict) {
+	found, err := c.lookup(store.Query{Tasks: []string{c.task.ID}})
+	if err != nil {
+		return err
+	}
+	if len(found.Tasks) > 0 && found.Tasks[0].Owner != c.owner {
+		c.task.ID = ""
+		return errForeign
+	}
+	r.Task = c.task
+	if err := c.saveRelay(r); !errors.Is(err, store.ErrConflict) {
 		return err
 	}
 	doc, err := c.p.Store.Get(c.ctx, relayKind, r.doc.Key)
@@ -162,7 +160,7 @@ func (c *Call) mapWebhooks(e *wire.Event) error {
 	for _, r := range relays {
 		gone := c.out.Op == wire.PushDelete && cmp.Or(r.Webhook.ID, c.task.ID) == cmp.Or(c.out.ConfigID, c.task.ID)
 		for _, config := range e.Configs {
-			if secret, _ := strings.CutPrefix(config.URL, c.p.Config.PublicURL+pushPath); c.p.relayKey("relay", secret) != r.doc.Key {
+			if secret, _ := strings.CutPrefix(config.URL, c.p.Config.PublicURL+pushPath); c.p.hexKey("relay", secret) != r.doc.Key {
 				gone = gone || c.out.Op == wire.PushCreate && config.ID == r.Webhook.ID && r.Call != c.rec.Call
 				continue
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"time"
@@ -21,10 +22,10 @@ func (c *Call) reply(from source) error {
 			return err
 		}
 	}
-	for over := false; ; {
+	for over, finished := false, false; ; {
 		e, err := from.Next()
 		switch {
-		case errors.Is(err, io.EOF) && over:
+		case errors.Is(err, io.EOF) && over, err != nil && finished: // some agents add a "[DONE]", or just hang up
 			return c.deliver(c.flush(), !c.answered)
 		case errors.Is(err, io.EOF):
 			// A quiet end would pass for success.
@@ -40,6 +41,10 @@ func (c *Call) reply(from source) error {
 			return errNoTask // in hopguard's words, or it could be told from "not yours"
 		}
 		c.completed = e.Kind == wire.KindMessage
+		if e.Kind == wire.KindError {
+			c.rec.Reason, c.rec.Detail = "agent_error", "the agent answered with an error, which was passed on"
+		}
+		finished = e.Final || e.State.Terminal()
 		over = !from.Streaming() || endsTurn(e)
 		events, err := c.receive(e, 0)
 		if err != nil {
@@ -51,6 +56,7 @@ func (c *Call) reply(from source) error {
 		if err := c.deliver(events, over); err != nil {
 			return err
 		}
+		c.giveMemoryBack()
 	}
 }
 
@@ -61,7 +67,7 @@ func endsTurn(e *wire.Event) bool {
 // receive is what every event goes through, from a reply, a stream or a push notification.
 // It returns what the caller may be given, at most delay from now, once the call has been committed.
 func (c *Call) receive(e *wire.Event, delay time.Duration) ([]*wire.Event, error) {
-	if !c.closedChain && c.revoked() {
+	if !c.closedChain && c.revoked(c.rec.Chain) {
 		return nil, errRevoked
 	}
 	switch {
@@ -95,7 +101,7 @@ func (c *Call) newInspector() *inspect.Inspector {
 		Cleaner: c.p.cleaner, Source: c.agent.Name, Fence: c.fenced(),
 		Secrets: []string{c.secret, c.handle}, KeepMetadata: c.agent.KeepMetadata, MediaTypes: c.agent.MediaTypes,
 	}
-	if c.p.tracksValues() && (c.caller == nil || c.caller.Model) {
+	if c.p.tracksValues() && (c.caller == nil || c.caller.Model || c.ticket != nil) {
 		o.Values = c.noteAgentsValue
 	}
 	return inspect.New(o)
@@ -142,8 +148,8 @@ func (c *Call) deliver(events []*wire.Event, outcome bool) (err error) {
 		c.answered = outcome
 	}
 	for _, e := range events {
-		if c.permit != nil && c.in.TaskID == c.permit.ID && !c.in.Op.Sends() {
-			e = e.AsTask(c.permit.ID, c.permit.Context) // the caller asked after a task, so a plain message must be one
+		if c.heldAs.Task != "" && !c.in.Op.Sends() {
+			e = e.AsTask(c.heldAs.Task, c.heldAs.Context) // the caller asked after a task, so a plain message must be one
 		}
 		if !c.replyWriter().Started() {
 			c.w.Header()["Hopguard-Trust"] = untrusted
@@ -201,25 +207,22 @@ func (c *Call) watchStream() {
 		return
 	}
 	ctx, stop := context.WithCancelCause(c.ctx)
-	c.ctx, c.stopWatching = ctx, stop
-	var expired <-chan time.Time
-	if c.token != nil || c.ticket != nil {
-		expired = time.After(time.Until(c.holds.Expiry()))
-	}
-	revocations, chain, from := c.p.Revocations, c.rec.Chain, c.from
-	go func() {
-		for {
-			changed := revocations.Changed()
-			if revocations.Revoked(chain, from.Subject, from.IssuedAt) {
-				stop(errRevoked)
-			}
-			select {
-			case <-changed:
-			case <-expired:
-				stop(refuse(invalidToken, "the token has expired; subscribe to the task again with a new one"))
-			case <-ctx.Done():
-				return
-			}
+	chain, subject, issuedAt := c.rec.Chain, c.from.Subject, c.from.IssuedAt
+	forget := c.p.Revocations.Follow(func() {
+		if c.p.Revocations.Revoked(chain, subject, issuedAt) {
+			stop(errRevoked)
 		}
-	}()
+	})
+	life := time.Duration(math.MaxInt64)
+	if c.token != nil || c.ticket != nil {
+		life = time.Until(c.holds.Expiry())
+	}
+	expiry := time.AfterFunc(life, func() {
+		stop(refuse(invalidToken, "the token has expired; subscribe to the task again with a new one"))
+	})
+	c.ctx, c.stopWatching = ctx, func() {
+		forget()
+		expiry.Stop()
+		stop(nil)
+	}
 }

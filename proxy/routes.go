@@ -3,7 +3,9 @@ package proxy
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -55,12 +57,12 @@ func (e entry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	c.agent, path = e.p.route(path)
-	c.in = wire.Detect(r, path)
+	agent, rest := e.p.route(path)
+	c.agent, c.in = agent, wire.Detect(r, rest)
 	switch {
-	case c.agent == nil && c.in.Binding != wire.GRPC: // gRPC has no path to spare: its tenant names the agent
-		c.serve(func() error { return errNoAgent })
-	case c.agent != nil && reads && isCardPath(path):
+	case agent == nil && (c.in.Binding != wire.GRPC || rest != path): // gRPC has no path to spare: its tenant names the agent
+		c.serve(func() error { return errNoAgent.because(fmt.Errorf("no agent is at %.100q", r.URL.Path)) })
+	case agent != nil && reads && isCardPath(rest):
 		c.serveCard()
 	default:
 		c.serve(c.path)
@@ -92,7 +94,7 @@ func (p *Proxy) route(path string) (*agents.Agent, string) {
 	if a := p.Agents.Get(name); a != nil && a.URL != "" {
 		return a, under[len(name):]
 	}
-	return nil, path
+	return nil, under[len(name):]
 }
 
 func isCardPath(path string) bool {
@@ -175,11 +177,22 @@ func (p *Proxy) answerBrowser(w http.ResponseWriter, r *http.Request) (answered 
 func (c *Call) serve(path func() error) {
 	span := c.startSpan()
 	defer c.giveBack()
-	if err := path(); err != nil {
+	if err := c.recovering(path); err != nil {
 		c.refuse(err)
 	}
 	if c.writer != nil {
 		c.writer.Close()
 	}
 	c.observe(span)
+}
+
+// recovering makes a bug a refusal, so that its call still gets an outcome and its authority ends.
+func (c *Call) recovering(path func() error) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			c.p.Log.Error("panic", "call", c.rec.Call, "value", v, "stack", string(debug.Stack()))
+			err = errors.New("hopguard has a bug; its log has the stack")
+		}
+	}()
+	return path()
 }

@@ -1,7 +1,7 @@
 package proxy
 
 import (
-	"encoding/hex"
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -20,10 +20,11 @@ const starterLife = time.Hour
 // anyCaller is a starter that stands for all agents which could come back as a plain user, by leaving their identity off.
 const anyCaller = "*"
 
-// holders says where the caller's taint is.
+// holders says where the caller's marks are.
 type holders struct {
 	read     []store.Key // what it knows as it calls
 	starters []store.Key // what its reply is added to, besides its memory
+	holds    store.Key   // says whether it has messages waiting
 }
 
 func (p *Proxy) starter(agent string, subject store.Key) store.Key {
@@ -39,36 +40,52 @@ func (c *Call) starters(a *agents.Agent, holdsUsersToken bool) (keys []store.Key
 		keys = append(keys, c.p.starter(a.Name, c.p.subjectKey(standing(a))))
 	}
 	if holdsUsersToken || a.Credential.Mode == config.Forward {
-		keys = append(keys, c.p.starter(anyCaller, c.subject))
+		keys = append(keys, c.p.starter(cmp.Or(c.from.Client, anyCaller), c.subject))
 	}
 	return keys
 }
 
-// findTaintHolders sets c.holders, and returns the keys to read.
+// findTaintHolders sets c.holders, and returns the keys to read. However an
+// agent is known as it reads, and however as it acts, the one must taint the other.
 func (c *Call) findTaintHolders() []store.Key {
-	h := &c.holders
+	h, a := &c.holders, c.caller
+	h.holds = c.p.starter(c.callerName(), c.subject)
 	switch {
-	case c.caller == nil:
-		h.read = []store.Key{c.p.starter("", c.subject), c.p.starter(anyCaller, c.subject)}
+	case a == nil:
+		h.read = []store.Key{h.holds, c.p.starter(anyCaller, c.subject)}
 		h.starters = h.read[:1]
 		return slices.Clone(h.read)
 	case c.ticket != nil:
-		h.read, h.starters = []store.Key{c.ticket.Memory}, c.starters(c.caller, false)
+		h.read, h.starters = []store.Key{c.ticket.Memory}, c.starters(a, false)
+		if a.Identity != (config.Identity{}) {
+			h.read = append(h.read, c.unlinked(c.subject), c.unlinked(c.p.subjectKey(standing(a))))
+		}
+		if a.Credential.Mode == config.Forward {
+			h.read = append(h.read, c.p.starter(c.from.Client, c.subject))
+		}
 	default:
 		// A client_id is part of the token. Any other identity can be shown for one call and left off the next.
-		optional := c.from.Token != "" && byClaim(c.p.identities.clients, c.from.Subject.Issuer, c.token.ClientID) != c.caller
-		h.read, h.starters = []store.Key{c.p.starter(c.caller.Name, c.subject)}, c.starters(c.caller, optional)
-		if optional && c.caller.Model {
-			h.read = append(h.read, c.p.starter("", c.subject))
+		optional := c.from.Token != "" && c.from.Client != a.Name
+		h.read, h.starters = []store.Key{h.holds}, c.starters(a, optional)
+		if optional && a.Model {
+			h.read = append(h.read, c.p.starter(c.from.Client, c.subject))
+		}
+		if a.URL != "" {
+			h.starters = append(h.starters, c.unlinked(c.subject))
 		}
 	}
-	return slices.Concat(h.read, h.starters)
+	return slices.Concat(h.read, h.starters, []store.Key{h.holds})
+}
+
+// unlinked holds what the calling agent has read in chains that it started, perhaps for a task in another.
+func (c *Call) unlinked(subject store.Key) store.Key {
+	return c.p.key("unlinked", c.caller.Name, string(subject[:]))
 }
 
 // sources returns the agents that the holders are tainted by, sorted.
-func (c *Call) sources(holders ...store.Key) (names []string) {
+func (c *Call) sources(kind string, holders ...store.Key) (names []string) {
 	for _, holder := range holders {
-		for _, value := range c.marked(holder, markTaint) {
+		for _, value := range c.marked(holder, kind) {
 			names = slices.AppendSeq(names, strings.SplitSeq(string(value), " "))
 		}
 	}
@@ -83,7 +100,7 @@ func (c *Call) findTaint() {
 		holders = append(holders, task.Memory)
 	}
 	approved := c.markNames(c.task.Handle, markApproved)
-	c.rec.Taint = slices.DeleteFunc(c.sources(holders...), func(source string) bool {
+	c.rec.Taint = slices.DeleteFunc(c.sources(markTaint, holders...), func(source string) bool {
 		return source == c.agent.Name || slices.Contains(approved, source)
 	})
 	c.findDerived()
@@ -99,7 +116,7 @@ func (c *Call) passTaintDown() {
 		}
 	}
 	if len(sources) > 0 {
-		c.taintMemory(c.task.Memory, sources)
+		c.taintMemory(c.task.Memory, markTaint, sources)
 		c.taintStarters(c.starters(c.agent, false), sources, 0)
 	}
 }
@@ -107,27 +124,29 @@ func (c *Call) passTaintDown() {
 // passTaintUp marks the caller with the agent, and with all that has reached the agent.
 // delay is how much later than now the caller may be given the output.
 func (c *Call) passTaintUp(delay time.Duration) {
+	sources := slices.Concat(c.sources(markTaint, c.task.Memory), c.sources(markRelayed, c.task.Memory), []string{c.agent.Name})
+	sources = slices.DeleteFunc(sources, func(s string) bool { return s == c.callerName() })
 	if c.caller != nil && !c.caller.Model {
+		if c.ticket != nil { // a program is not steered, but may hand the output to a model that is
+			c.taintMemory(c.ticket.Memory, markRelayed, sources)
+		}
 		return
 	}
-	sources := append(c.sources(c.task.Memory), c.agent.Name)
-	sources = slices.DeleteFunc(sources, func(s string) bool { return s == c.callerName() })
 	for _, source := range sources {
 		if !slices.Contains(c.rec.Gained, source) && !slices.Contains(c.rec.Taint, source) {
 			c.rec.Gained = append(c.rec.Gained, source)
 		}
 	}
 	if c.ticket != nil {
-		c.taintMemory(c.ticket.Memory, sources)
+		c.taintMemory(c.ticket.Memory, markTaint, sources)
 	}
 	c.taintStarters(c.holders.starters, sources, delay)
 }
 
 // taintMemory writes one mark however many the sources are, since they never expire apart.
-func (c *Call) taintMemory(memory store.Key, sources []string) {
+func (c *Call) taintMemory(memory store.Key, kind string, sources []string) {
 	value := strings.Join(sources, " ")
-	name := c.p.key("sources", value)
-	c.mark(memory, markTaint+hex.EncodeToString(name[:8]), []byte(value), forGood)
+	c.mark(memory, kind+c.p.hexKey("sources", value), []byte(value), forGood)
 }
 
 func (c *Call) taintStarters(starters []store.Key, sources []string, delay time.Duration) {

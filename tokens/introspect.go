@@ -37,7 +37,10 @@ func (i *issuer) verifyOpaque(ctx context.Context, raw string, now time.Time) (*
 		v.refusal = errNotAccess
 	default:
 		v.principal, v.refusal = i.principal(c, answer, now)
-		if v.refusal == nil && v.principal.Expiry.IsZero() {
+		if v.refusal != nil {
+			break
+		}
+		if v.principal.Opaque = true; v.principal.Expiry.IsZero() {
 			v.principal.Expiry = now.Add(assumedLife)
 		}
 	}

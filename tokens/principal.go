@@ -23,8 +23,10 @@ type Principal struct {
 	ClientID string
 	// Machine is set when the token is a client's own, and stands for no user.
 	Machine bool
-	Scopes  Scopes
-	Expiry  time.Time
+	// Opaque is set when the issuer was asked about the token, by introspection.
+	Opaque bool
+	Scopes Scopes
+	Expiry time.Time
 	// IssuedAt is zero if the token does not say.
 	IssuedAt time.Time
 	Claims   jsontext.Value

@@ -54,9 +54,9 @@ func (a *Agent) Card() *Card { return a.state.Load().card }
 
 // An Upstream is the way to one agent, with a connection pool of its own.
 type Upstream struct {
-	Source    *cardverify.Source
-	web, grpc *http.Transport
-	limits    config.Limits
+	Source             *cardverify.Source
+	web, streams, grpc *http.Transport
+	limits             config.Limits
 }
 
 // NewUpstream reads the files that the agent's entry names.
@@ -68,6 +68,9 @@ func NewUpstream(c *config.Agent, limits config.Limits) (*Upstream, error) {
 	u := &Upstream{web: newTransport(tlsConfig, limits), grpc: newTransport(tlsConfig, limits), limits: limits}
 	u.web.Protocols.SetHTTP1(true)
 	u.grpc.Protocols.SetUnencryptedHTTP2(true)
+	// A stream's connection writes once and reads little, but keeps its buffers for hours.
+	u.streams = u.web.Clone()
+	u.streams.WriteBufferSize, u.streams.ReadBufferSize = 512, 2<<10
 
 	options := cardverify.Options{
 		Transport: u.web, AllowHTTP: c.AllowHTTP, PublicURL: c.PublicURL, MaxSize: limits.Card,
@@ -83,9 +86,12 @@ func NewUpstream(c *config.Agent, limits config.Limits) (*Upstream, error) {
 }
 
 // Transport follows no redirect, uses no proxy and asks for no compression.
-func (u *Upstream) Transport(b wire.Binding) http.RoundTripper {
-	if b == wire.GRPC {
+func (u *Upstream) Transport(q *wire.Request) http.RoundTripper {
+	switch {
+	case q.Binding == wire.GRPC:
 		return u.grpc
+	case q.Op.Streams():
+		return u.streams
 	}
 	return u.web
 }

@@ -72,7 +72,7 @@ func (u *Upstream) probe(ctx context.Context, i cardverify.Interface, present fu
 		return err
 	}
 	present(req)
-	resp, err := u.Transport(q.Binding).RoundTrip(req)
+	resp, err := u.Transport(q).RoundTrip(req)
 	if err != nil {
 		return err
 	}

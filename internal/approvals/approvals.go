@@ -36,8 +36,9 @@ const (
 func (s State) Open() bool { return s == Pending || s == Approved }
 
 const (
-	idPrefix = "hold-"
-	kind     = "approval"
+	idPrefix  = "hold-"
+	kind      = "approval"
+	openGroup = "open"
 	// How long an approval that led to no task can still be looked up after it expires.
 	keep = 30 * 24 * time.Hour
 )
@@ -104,7 +105,11 @@ func List(ctx context.Context, s *store.Store) ([]*Approval, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := make([]*Approval, len(docs))
+	return decodeAll(docs)
+}
+
+func decodeAll(docs []store.Doc) (all []*Approval, err error) {
+	all = make([]*Approval, len(docs))
 	for i, doc := range docs {
 		if all[i], err = decode(doc); err != nil {
 			return nil, err
@@ -112,6 +117,34 @@ func List(ctx context.Context, s *store.Store) ([]*Approval, error) {
 	}
 	slices.SortFunc(all, func(a, b *Approval) int { return a.Created.Compare(b.Created) })
 	return all, nil
+}
+
+// Open returns the approvals whose message can still be sent, oldest first. Unlike List it reads no others.
+func Open(ctx context.Context, s *store.Store) (open []*Approval, err error) {
+	docs, err := s.Docs(ctx, store.DocFilter{Kind: kind, Group: openGroup})
+	if err != nil {
+		return nil, err
+	}
+	all, err := decodeAll(docs)
+	return slices.DeleteFunc(all, func(a *Approval) bool { return !a.State.Open() }), err
+}
+
+// Recent returns the newest n approvals, oldest first.
+func Recent(ctx context.Context, s *store.Store, n int) ([]*Approval, error) {
+	docs, err := s.Docs(ctx, store.DocFilter{Kind: kind, KeysOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(docs, func(a, b store.Doc) int { return strings.Compare(a.Key, b.Key) }) // ids begin with the time
+	var recent []*Approval
+	for _, doc := range docs[max(0, len(docs)-n):] {
+		if a, err := Get(ctx, s, doc.Key); err == nil {
+			recent = append(recent, a)
+		} else if !errors.Is(err, ErrNotFound) {
+			return nil, err
+		}
+	}
+	return recent, nil
 }
 
 // Decide approves or denies a pending approval, and records who did.
@@ -188,6 +221,9 @@ func (a *Approval) put(ctx context.Context, s *store.Store, records ...*audit.Re
 		return err
 	}
 	doc := store.Doc{Kind: kind, Key: a.ID, Value: value, Version: a.version}
+	if a.State.Open() {
+		doc.Group = openGroup
+	}
 	if a.Task == "" { // once it stands for a task, the id lasts as the task does
 		doc.Expires = a.Expires.Add(keep)
 	}

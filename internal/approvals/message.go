@@ -29,14 +29,9 @@ var ErrTooMany = errors.New("too many open holds")
 // group names the subject, which may have limit holds open.
 func Hold(ctx context.Context, s *store.Store, draft Approval, request *wire.Request, group string, limit int) (a *Approval, created bool, err error) {
 	for {
-		doc, held, err := message(ctx, s, draft.Digest)
-		if err != nil {
-			return nil, false, err
-		}
-		if held.ID != "" {
-			if a, err := Get(ctx, s, held.ID); err != nil || a.State.Open() {
-				return a, false, err
-			}
+		a, version, err := find(ctx, s, draft.Digest)
+		if a != nil || err != nil {
+			return a, false, err
 		}
 		open, err := s.Docs(ctx, store.DocFilter{Kind: messageKind, Group: group, Limit: limit, KeysOnly: true})
 		if err != nil {
@@ -45,11 +40,28 @@ func Hold(ctx context.Context, s *store.Store, draft Approval, request *wire.Req
 		if len(open) >= limit {
 			return nil, false, ErrTooMany
 		}
-		a, err := create(ctx, s, draft, request, store.Doc{Group: group, Version: doc.Version})
+		a, err = create(ctx, s, draft, request, store.Doc{Group: group, Version: version})
 		if !errors.Is(err, store.ErrConflict) {
 			return a, err == nil, err
 		}
 	}
+}
+
+// Find returns the open approval with that Digest, or nil.
+func Find(ctx context.Context, s *store.Store, digest string) (*Approval, error) {
+	a, _, err := find(ctx, s, digest)
+	return a, err
+}
+
+func find(ctx context.Context, s *store.Store, digest string) (open *Approval, messageVersion int64, err error) {
+	doc, held, err := message(ctx, s, digest)
+	if err != nil || held.ID == "" {
+		return nil, doc.Version, err
+	}
+	if open, err = Get(ctx, s, held.ID); err != nil || !open.State.Open() {
+		return nil, doc.Version, err
+	}
+	return open, doc.Version, nil
 }
 
 func create(ctx context.Context, s *store.Store, a Approval, request *wire.Request, doc store.Doc) (*Approval, error) {

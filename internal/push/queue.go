@@ -34,6 +34,9 @@ const (
 	maxBackoff = 5 * time.Minute
 	maxBacklog = 1000 // for one webhook
 	maxSenders = 256
+	// One subject's dead or slow webhooks must not take the disk, or every sender, from the rest.
+	subjectBacklog = 5000
+	subjectSenders = 32
 )
 
 // ErrBacklog means that the webhook has too many notifications waiting.
@@ -55,8 +58,9 @@ type Queue struct {
 	transports map[string]*http.Transport // by scheme: a connection checked for https never carries http
 	wake       chan struct{}
 
-	mu   sync.Mutex
-	busy map[string]bool
+	mu      sync.Mutex
+	busy    map[string]bool // by webhook
+	senders map[string]int  // by subject
 }
 
 // NewQueue returns a Queue that trusts roots, or the system's if roots is nil.
@@ -69,18 +73,18 @@ func NewQueue(s *store.Store, guard Guard, roots *x509.CertPool, log *slog.Logge
 		}
 	}
 	return &Queue{
-		store: s, log: log, wake: make(chan struct{}, 1), busy: map[string]bool{},
+		store: s, log: log, wake: make(chan struct{}, 1), busy: map[string]bool{}, senders: map[string]int{},
 		transports: map[string]*http.Transport{"https": transport(true), "http": transport(false)},
 	}
 }
 
 // Add stores d behind the webhook's earlier deliveries.
-func (q *Queue) Add(ctx context.Context, webhook string, d Delivery) error {
-	waiting, err := q.store.Docs(ctx, store.DocFilter{Kind: kind, Group: webhook, Limit: maxBacklog, KeysOnly: true})
+func (q *Queue) Add(ctx context.Context, subject, webhook string, d Delivery) error {
+	waiting, err := q.store.Docs(ctx, store.DocFilter{Kind: kind, Prefix: subject + "/", Limit: subjectBacklog, KeysOnly: true})
 	if err != nil {
 		return err
 	}
-	if len(waiting) >= maxBacklog {
+	if len(waiting) >= subjectBacklog || len(slices.DeleteFunc(waiting, func(d store.Doc) bool { return d.Group != webhook })) >= maxBacklog {
 		return ErrBacklog
 	}
 	value, err := json.Marshal(d)
@@ -88,7 +92,7 @@ func (q *Queue) Add(ctx context.Context, webhook string, d Delivery) error {
 		return err
 	}
 	now := time.Now()
-	key := fmt.Sprintf("%016x%s", now.UnixNano(), rand.Text())
+	key := fmt.Sprintf("%s/%016x%s", subject, now.UnixNano(), rand.Text())
 	if err := q.store.Put(ctx, store.Doc{Kind: kind, Key: key, Group: webhook, Value: value, Due: now}); err != nil {
 		return err
 	}
@@ -113,8 +117,8 @@ func (q *Queue) Run(ctx context.Context) {
 		// While the store is down calls fail and say so; this just tries again.
 		due, _ := q.store.Docs(ctx, store.DocFilter{Kind: kind, DueBy: time.Now(), KeysOnly: true})
 		for _, doc := range due {
-			if q.claim(doc.Group) {
-				senders.Go(func() { q.drain(ctx, doc.Group) })
+			if subject, _, _ := strings.Cut(doc.Key, "/"); q.claim(subject, doc.Group) {
+				senders.Go(func() { q.drain(ctx, subject, doc.Group) })
 			}
 		}
 		select {
@@ -126,18 +130,19 @@ func (q *Queue) Run(ctx context.Context) {
 	}
 }
 
-func (q *Queue) claim(webhook string) bool {
+func (q *Queue) claim(subject, webhook string) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.busy[webhook] || len(q.busy) >= maxSenders {
+	if q.busy[webhook] || len(q.busy) >= maxSenders || q.senders[subject] >= subjectSenders {
 		return false
 	}
 	q.busy[webhook] = true
+	q.senders[subject]++
 	return true
 }
 
 // drain sends a webhook's deliveries, oldest first, until one has to wait.
-func (q *Queue) drain(ctx context.Context, webhook string) {
+func (q *Queue) drain(ctx context.Context, subject, webhook string) {
 	docs, err := q.store.Docs(ctx, store.DocFilter{Kind: kind, Group: webhook, KeysOnly: true})
 	slices.SortFunc(docs, func(a, b store.Doc) int { return strings.Compare(a.Key, b.Key) })
 	done := len(docs) > 0
@@ -149,6 +154,9 @@ func (q *Queue) drain(ctx context.Context, webhook string) {
 	}
 	q.mu.Lock()
 	delete(q.busy, webhook)
+	if q.senders[subject]--; q.senders[subject] == 0 {
+		delete(q.senders, subject)
+	}
 	q.mu.Unlock()
 	if done {
 		q.nudge() // more may have come meanwhile

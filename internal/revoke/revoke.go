@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -99,13 +100,13 @@ func read(ctx context.Context, st *store.Store) (*revocations, int64, error) {
 
 // A List is the revocations in memory, kept up to date.
 type List struct {
-	current atomic.Pointer[snapshot]
+	current   atomic.Pointer[snapshot]
+	followers sync.Map // of *func()
 }
 
 type snapshot struct {
 	*revocations
-	version  int64
-	replaced chan struct{}
+	version int64
 }
 
 // Watch reads the revocations, and follows them until ctx ends.
@@ -115,7 +116,7 @@ func Watch(ctx context.Context, st *store.Store, log *slog.Logger) (*List, error
 		return nil, err
 	}
 	l := new(List)
-	l.current.Store(&snapshot{r, version, make(chan struct{})})
+	l.current.Store(&snapshot{r, version})
 	go l.follow(ctx, st, log)
 	return l, nil
 }
@@ -153,8 +154,10 @@ func (l *List) refresh(ctx context.Context, st *store.Store) error {
 	if err != nil {
 		return err
 	}
-	l.current.Store(&snapshot{r, version, make(chan struct{})})
-	close(old.replaced)
+	l.current.Store(&snapshot{r, version})
+	for f := range l.followers.Range {
+		(*f.(*func()))()
+	}
 	return nil
 }
 
@@ -175,6 +178,10 @@ func (l *List) Revoked(chain string, s tokens.Subject, issuedAt time.Time) bool 
 // issuerKey keeps a revocation in force if the issuer's trailing slash is edited.
 func issuerKey(issuer string) string { return strings.TrimSuffix(issuer, "/") }
 
-// Changed returns a channel that is closed at the next change. Take it before
-// calling Revoked, or a change between the two is missed.
-func (l *List) Changed() <-chan struct{} { return l.current.Load().replaced }
+// Follow calls f now and after each change, until forget is called. f must not
+// block. Unlike a channel, this costs an open stream no goroutine.
+func (l *List) Follow(f func()) (forget func()) {
+	l.followers.Store(&f, nil)
+	f()
+	return func() { l.followers.Delete(&f) }
+}

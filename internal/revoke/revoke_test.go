@@ -38,7 +38,9 @@ func TestSubject(t *testing.T) {
 	st := openStore(t)
 	list := watch(t, st)
 	alice := tokens.Subject{Issuer: "https://a.example", ID: "alice"}
-	changed, before := list.Changed(), iat()
+	changed, before := make(chan struct{}, 2), iat()
+	defer list.Follow(func() { changed <- struct{}{} })()
+	<-changed // it is called once at the start
 	if err := revoke.Subject(t.Context(), st, alice, "ada"); err != nil {
 		t.Fatal(err)
 	}

@@ -222,9 +222,16 @@ func ParseNotification(body []byte, depth int) (*Event, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the notification: %w", err)
 	}
+	// The agent chooses the dialect here. A body that is a task in 0.3 and holds
+	// another for a 1.0 receiver would be checked as the one and read as the other.
 	if bareKind(n) == KindOther {
-		return decodeEvent(n, V1)
+		e, err := decodeEvent(n, V1)
+		if err == nil {
+			e.wrapper = object()
+		}
+		return e, err
 	}
+	n.remove(func(c *node) bool { i, _ := wrapperShape.find(c.name); return i >= 0 })
 	return decodeEvent(n, J03)
 }
 

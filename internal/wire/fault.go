@@ -56,6 +56,7 @@ var codeForms = [...]errorForm{
 var statusForms = map[int]errorForm{
 	http.StatusUnauthorized:          {reason: "UNAUTHENTICATED", rpc: -31401, grpc: code.Code_UNAUTHENTICATED},
 	http.StatusForbidden:             {reason: "UNAUTHORIZED", rpc: -31403, grpc: code.Code_PERMISSION_DENIED},
+	http.StatusNotFound:              {reason: "NOT_FOUND", grpc: code.Code_NOT_FOUND},
 	http.StatusRequestEntityTooLarge: {grpc: code.Code_RESOURCE_EXHAUSTED},
 	http.StatusTooManyRequests:       {grpc: code.Code_RESOURCE_EXHAUSTED},
 	http.StatusBadGateway:            {grpc: code.Code_UNAVAILABLE},

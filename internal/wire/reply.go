@@ -41,6 +41,8 @@ func (r *Reply) start() (err error) {
 	switch {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return fmt.Errorf("%w: HTTP %d", ErrCredential, status)
+	case status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
+		return fmt.Errorf("HTTP %d: redirects are not followed; the agent's card must name the final URL", status)
 	case r.binding == GRPC && (status != http.StatusOK || !strings.HasPrefix(contentType, typeGRPC)):
 		return fmt.Errorf("HTTP %d, and not a gRPC reply", status)
 	case r.binding == GRPC:

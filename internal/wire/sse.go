@@ -16,7 +16,7 @@ type sseReader struct {
 }
 
 func newSSEReader(r io.Reader, limit int64) *sseReader {
-	return &sseReader{r: bufio.NewReaderSize(r, 4<<10), limit: limit}
+	return &sseReader{r: bufio.NewReaderSize(r, 1<<10), limit: limit}
 }
 
 // next returns the data of the next event, or nil for a comment or an event

@@ -56,6 +56,9 @@ const (
 // Sends reports whether the operation carries a message to the agent.
 func (o Op) Sends() bool { return o == Send || o == Stream }
 
+// Acts reports whether the operation may make the agent do something: a send, or an extension's method.
+func (o Op) Acts() bool { return o.Sends() || o.Extension() }
+
 // Streams reports whether the operation is answered by a stream of events.
 func (o Op) Streams() bool { return o == Stream || o == Subscribe }
 

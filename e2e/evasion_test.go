@@ -1,0 +1,197 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/hopguard/hopguard/e2e/harness"
+	"github.com/hopguard/hopguard/e2e/idp"
+)
+
+// These tests try the long ways round a guard: another identity, another chain, another spelling.
+
+func worldOf(t *testing.T, agents map[string]string, rego string) *taintWorld {
+	t.Parallel()
+	w := &taintWorld{Proxy: harness.New(t), issuer: idp.Start(t), agents: map[string]*harness.Agent{}}
+	yaml := "issuers: [{url: " + w.issuer.URL + "}]\nagents:\n"
+	for name, keys := range agents {
+		w.agents[name] = harness.NewMock(t)
+		yaml += fmt.Sprintf("  %s: {url: %s, audience: agents, %s}\n", name, w.agents[name].URL, keys)
+	}
+	if rego != "" {
+		w.Write("policies/a.rego", "package hopguard\n"+rego)
+		yaml += "policies: ./policies\n"
+	}
+	w.Configure(yaml).Start()
+	return w
+}
+
+func (w *taintWorld) revoke(t *testing.T, chain string, inIt harness.Caller) {
+	w.Run("revoke", "--chain", chain)
+	harness.Eventually(t, "the revocation is seen", func() bool { return inIt.Get("none").Reason == "authority_ended" })
+}
+
+func TestUntaintedResendSpendsThePermit(t *testing.T) {
+	w := taintStart(t, "", "")
+	_, tainted := w.inside(t, w.portal("alice", "travel"))
+	w.reaches(t, tainted("hotels"), "rooms")
+	hold := w.held(t, tainted("payments"), "pay 100")
+	_, clean := w.inside(t, w.portal("alice", "travel"))
+	if again := w.held(t, clean("payments"), "pay 100"); again.TaskID != hold.TaskID {
+		t.Errorf("a second hold: %s", again)
+	}
+	w.approve(hold.TaskID)
+	clean("payments").Send("pay 100").OK(t)
+	tainted("payments").Get(hold.TaskID).OK(t)
+	if paid := w.paid(); len(paid) != 1 {
+		t.Errorf("paid %q", paid)
+	}
+}
+
+func TestRevokedChainIsNotTakenUpInAnother(t *testing.T) {
+	w := taintStart(t, "", "")
+	first, travel := w.inside(t, w.portal("alice", "travel"))
+	task, payments := w.inside(t, travel("payments"))
+	w.reaches(t, travel("hotels"), "rooms")
+	hold := w.held(t, travel("payments"), "pay 100")
+	w.approve(hold.TaskID)
+	w.revoke(t, first.Call, travel("hotels"))
+
+	_, next := w.inside(t, w.portal("alice", "travel"))
+	next("payments").Get(hold.TaskID).Refused(t, 403, "authority_ended")
+	next("payments").Send("pay 100").Refused(t, 403, "authority_ended")
+	next("payments").Resume(task.TaskID, "go on").Refused(t, 403, "authority_ended")
+	w.agents["payments"].NeverReached(t)
+
+	next("payments").Get(task.TaskID).OK(t)
+	payments("ledger").Send("book").Refused(t, 403, "authority_ended")
+	w.agents["ledger"].NeverReached(t)
+}
+
+func TestTaintStaysWithAFrontEndsToken(t *testing.T) {
+	w := taintStart(t, "", "")
+	assistant := w.portal("alice", "hotels")
+	assistant.URL = "http://" + w.assistant + "/agents/hotels"
+	w.reaches(t, assistant, "rooms")
+	w.held(t, w.Caller("payments", assistant.Token), "pay")
+}
+
+func TestReadingOutsideAChainTaintsIt(t *testing.T) {
+	w := worldOf(t, map[string]string{
+		"travel":   "side_effects: false, standing_scopes: [], may_call: [hotels, payments], identity: {api_key: " + travelKey + "}",
+		"hotels":   "side_effects: false",
+		"payments": "side_effects: true",
+	}, "")
+	_, travel := w.inside(t, w.user("alice", "travel"))
+	w.reaches(t, travel("payments"), "pay")
+	w.reaches(t, w.Caller("hotels", travelKey), "rooms")
+	w.held(t, travel("payments"), "pay")
+}
+
+func TestTaintPassesUpThroughAProgram(t *testing.T) {
+	w := worldOf(t, map[string]string{
+		"router":   "side_effects: false, model: false, may_call: [hotels, payments]",
+		"hotels":   "side_effects: false",
+		"payments": "side_effects: true",
+	}, "")
+	task, router := w.inside(t, w.user("alice", "router"))
+	w.reaches(t, router("hotels"), "rooms")
+	w.reaches(t, router("payments"), "pay") // the program itself is not steered
+	w.user("alice", "router").Get(task.TaskID).OK(t)
+	_, router = w.inside(t, w.user("alice", "router"))
+	w.held(t, router("payments"), "pay")
+}
+
+func TestAnAgentCannotReadAsAnonymous(t *testing.T) {
+	w := worldOf(t, map[string]string{"travel": "side_effects: false, may_call: [hotels]", "hotels": "side_effects: false, anonymous: true"}, "")
+	w.inside(t, w.user("alice", "travel"))
+	baggage := w.agents["travel"].Last(t).Header.Get("Baggage")
+	w.Caller("hotels", "").With("Baggage", baggage).Send("rooms").Refused(t, 401, "unauthenticated")
+	w.agents["hotels"].NeverReached(t)
+}
+
+func TestChildLosesWhatItsParentLoses(t *testing.T) {
+	w := worldOf(t, map[string]string{
+		"travel":   "side_effects: false, may_call: [expense]",
+		"expense":  "side_effects: false, may_call: [payments]",
+		"payments": "side_effects: false, requires: [money]",
+	}, `drop_scopes contains "money" if input.message.text == "stop"`)
+	alice := w.Caller("travel", w.issuer.Access("alice", "agents", "money"))
+	task, travel := w.inside(t, alice)
+	_, expense := w.inside(t, travel("expense"))
+	w.reaches(t, expense("payments"), "pay")
+	w.agents["payments"].Reset()
+
+	w.agents["travel"].Handle(func(c *harness.Call) { c.Task("input-required", "stopped") })
+	alice.Resume(task.TaskID, "stop").OK(t)
+	expense("payments").Send("pay").Refused(t, 403, "insufficient_scope")
+	w.agents["payments"].NeverReached(t)
+}
+
+func TestDeadTokenSpendsNoneOfTheUsersRate(t *testing.T) {
+	w := taintStart(t, "limits: {rate: 5/s}", "")
+	w.portal("alice", "travel").Send("hi").OK(t)
+	dead := w.Caller("hotels", w.agents["travel"].Last(t).Token)
+	harness.Eventually(t, "the agent is limited", func() bool {
+		for range 10 {
+			dead.Send("x")
+		}
+		return dead.Send("x").Reason == "rate_limited"
+	})
+	w.reaches(t, w.portal("alice", "rates"), "hi")
+}
+
+func TestNotificationHidesNoSecondEvent(t *testing.T) {
+	w := taintStart(t, "push: {allow: [127.0.0.0/8]}", "")
+	hook, alice := harness.NewWebhook(t), w.user("alice", "travel")
+	task := alice.Send("ask").OK(t).TaskID
+	alice.RPC("CreateTaskPushNotificationConfig", `{"taskId":"`+task+`","url":"`+hook.URL+`"}`).OK(t)
+	relay := harness.Caller{URL: w.agents["travel"].Last(t).Params.Str("url")}
+	const hidden = `"artifacts":[{"artifactId":"a","parts":[{"text":"unchecked"}]}]`
+	relay.Do("POST", "", `{"id":"`+task+`","status":{"state":"working"},"Task":{"id":"other",`+hidden+`}}`)
+	relay.Do("POST", "", `{"task":{"id":"`+task+`","status":{"state":"TASK_STATE_WORKING"}},"ID":"other",`+hidden+`}`)
+	harness.Eventually(t, "both are delivered", func() bool { return len(hook.Calls()) == 2 })
+	for _, c := range hook.Calls() {
+		if strings.Contains(string(c.Body), "unchecked") {
+			t.Errorf("the webhook got %s", c.Body)
+		}
+	}
+}
+
+func TestExchangedTokenHasOneSpelling(t *testing.T) {
+	t.Parallel()
+	issuer, travel, expense := idp.Start(t), harness.NewMock(t), harness.NewMock(t)
+	p := harness.Start(t, fmt.Sprintf(`
+		issuers: [{url: %s, introspection: {client_id: hopguard, client_secret: %s}}]
+		agents:
+		  travel: {url: %s, side_effects: false, audience: travel, requires: [plan], may_call: [expense], %s}
+		  expense: {url: %s, side_effects: false, audience: travel}`, issuer.URL, idp.Secret, travel.URL, exchangeAt("travel"), expense.URL))
+	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+	for _, opaque := range []bool{false, true} {
+		issuer.Set(idp.Behaviour{Opaque: opaque})
+		p.Caller("travel", issuer.Access("alice", "travel", "plan")).Send("ask").OK(t)
+		token := travel.Last(t).Token
+		spellings := []string{token[:strings.LastIndex(token, ".")+1] + "x"}
+		for end := range len(token) { // base64 has bits to spare at the end of each segment
+			if end == len(token)-1 || token[end+1] == '.' {
+				spellings = append(spellings, token[:end]+string(alphabet[strings.IndexByte(alphabet, token[end])^1])+token[end+1:])
+			}
+		}
+		for _, spelling := range spellings {
+			shutOut(t, expense, p.Caller("expense", spelling), 401, "invalid_token")
+		}
+		letIn(t, expense, p.Caller("expense", token))
+	}
+}
+
+func TestLargeRepliesCountAgainstTheShare(t *testing.T) {
+	w := taintStart(t, "limits: {body: 1MiB, memory_per_subject: 1MiB}", "")
+	w.says("hotels", strings.Repeat("room ", 60_000))
+	alice := w.portal("alice", "hotels")
+	for range 5 {
+		alice.Send("rooms").OK(t) // and each gives its bytes back
+	}
+	list := alice.RPC("ListTasks", `{"includeArtifacts":true}`)
+	list.Refused(t, 429, "rate_limited")
+}
