@@ -3,7 +3,9 @@ package policy
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -81,6 +83,20 @@ func (in *Input) Sends() bool {
 	return in.Operation == "SendMessage" || in.Operation == "SendStreamingMessage"
 }
 
+// Extension reports whether the call is a method that an extension adds.
+func (in *Input) Extension() bool { return operations[in.Operation] == "" }
+
+// operations has A2A's own, each with the 0.3 name that rules never see.
+var operations = map[string]string{
+	"SendMessage": "message/send", "SendStreamingMessage": "message/stream",
+	"GetTask": "tasks/get", "ListTasks": "tasks/list", "CancelTask": "tasks/cancel", "SubscribeToTask": "tasks/resubscribe",
+	"CreateTaskPushNotificationConfig": "tasks/pushNotificationConfig/set",
+	"GetTaskPushNotificationConfig":    "tasks/pushNotificationConfig/get",
+	"ListTaskPushNotificationConfigs":  "tasks/pushNotificationConfig/list",
+	"DeleteTaskPushNotificationConfig": "tasks/pushNotificationConfig/delete",
+	"GetExtendedAgentCard":             "agent/getAuthenticatedExtendedCard",
+}
+
 // ParseInput reads an input written as JSON. A field that is left out is empty,
 // but for the operation, which is then SendMessage. An unknown one is an error.
 func ParseInput(raw []byte) (*Input, error) {
@@ -90,10 +106,27 @@ func ParseInput(raw []byte) (*Input, error) {
 	}
 	doc.Operation = "SendMessage"
 	if err := json.Unmarshal(trimBOM(raw), &doc, json.RejectUnknownMembers(true)); err != nil {
-		return nil, err
+		return nil, inputError(err)
 	}
 	doc.Input.Message = func() Message { return doc.Message }
 	return &doc.Input, nil
+}
+
+// inputError speaks of fields as Rego names them, and not of Go's types.
+func inputError(err error) error {
+	wrong, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return fmt.Errorf("not valid JSON: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
+	}
+	field := "input" + strings.ReplaceAll(string(wrong.JSONPointer), "/", ".")
+	switch {
+	case field == "input.input":
+		return errors.New(`write the input itself, with no "input" around it`)
+	case errors.Is(err, json.ErrUnknownName):
+		return fmt.Errorf("there is no field %s", field)
+	}
+	kinds := map[reflect.Kind]string{reflect.Struct: "an object", reflect.Slice: "a list", reflect.Bool: "true or false", reflect.String: "a string"}
+	return fmt.Errorf("%s must be %s", field, kinds[wrong.GoType.Kind()])
 }
 
 const claimsPath = "subject.claims"

@@ -152,11 +152,19 @@ func (e *Engine) Decide(ctx context.Context, in *Input) (*Decision, error) {
 	return all.forOperation(in), nil
 }
 
+// forOperation leaves a hold only on a message. An extension's method may act as
+// one does, so it is refused; A2A's other operations give an agent no work.
 func (d *Decision) forOperation(in *Input) *Decision {
 	if len(d.Hold) == 0 || in.Sends() {
 		return d
 	}
-	return unrestricted.and(&Decision{Delegation: d.Delegation, Deny: d.Deny, DropScopes: d.DropScopes})
+	var refusals []string
+	if in.Extension() {
+		for _, why := range d.Hold {
+			refusals = append(refusals, "an extension's method cannot be held for a person: "+why)
+		}
+	}
+	return &Decision{Delegation: d.Delegation, Deny: union(d.Deny, refusals), DropScopes: d.DropScopes}
 }
 
 // Digest identifies the rules, their data and the Options that they enforce.
@@ -164,6 +172,11 @@ func (e *Engine) Digest() string { return e.digest }
 
 // ReadsTaint reports whether the operator's rules read input.taint.
 func (e *Engine) ReadsTaint() bool { return e.reads.under("taint") }
+
+// ClaimNames names the claims that the rules read, unless they can read them all.
+func (e *Engine) ClaimNames() (names []string, all bool) {
+	return slices.Clone(e.reads.claims), e.reads.allClaims
+}
 
 // Claims returns those of a token's claims that the rules read, or nil if they
 // read none.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -103,7 +104,12 @@ func (p *program) compile(data map[string]any, names []string) (err error) {
 	if len(allow) > 0 {
 		p.addRule(allow...)
 	}
-	_, used := follow(p.compiler, entries)
+	read, used := follow(p.compiler, entries)
+	for _, def := range slices.Concat(entries, others) {
+		if used[def] && read.under("operation") {
+			mistakes = append(mistakes, oldNames(def)...)
+		}
+	}
 	for _, def := range others {
 		if mistake := misnamed(def, names); mistake != "" && !used[def] {
 			mistakes = append(mistakes, &ast.Error{Location: def.Location, Message: mistake})
@@ -158,6 +164,20 @@ func misnamed(def *ast.Rule, names []string) string {
 		}
 	}
 	return ""
+}
+
+// oldNames finds the 0.3 names of operations, on which a rule would never fire.
+func oldNames(def *ast.Rule) (mistakes ast.Errors) {
+	ast.WalkTerms(def, func(t *ast.Term) bool {
+		for name, old := range operations {
+			if s, ok := t.Value.(ast.String); ok && string(s) == old {
+				message := fmt.Sprintf("input.operation is never %q: write %q, which covers 0.3 too", old, name)
+				mistakes = append(mistakes, &ast.Error{Location: cmp.Or(t.Location, def.Location), Message: message})
+			}
+		}
+		return false
+	})
+	return mistakes
 }
 
 func (p *program) file(loc *ast.Location) string { return filepath.Join(p.dir, loc.File) }
