@@ -107,3 +107,27 @@ func TestCardsInitTakesNoVariableFromACard(t *testing.T) {
 	agent := cardsGuarded(t, "a", `{"type":"openIdConnect","openIdConnectUrl":"$URL/${HOME}/.well-known/openid-configuration"}`)
 	cardsWant(t, cardsFail(t, harness.New(t), "init", agent.URL), "not an issuer's URL")
 }
+
+func TestCardsCheckFindsAnAgentThatNobodyCanCall(t *testing.T) {
+	t.Parallel()
+	agent := harness.NewMock(t)
+	agent.PatchCard(`{"name":"keyed","securitySchemes":{"s":{"type":"apiKey","in":"header","name":"X-Key"}},"security":[{"s":[]}]}`)
+	p := harness.New(t)
+	cardsWant(t, p.Run("init", agent.URL), "nobody can call it")
+	cardsWant(t, cardsFail(t, p, "check"), "nobody can call it", "may_call", "mode: static")
+
+	p.Env = append(p.Env, "AGENT_KEYED_CLIENT_SECRET=short")
+	p.Write("hopguard.yaml", strings.Replace(cardsWritten(p), "# keyed-client:", "keyed-client:", 1))
+	cardsWant(t, p.Run("check"), "ok    agent keyed", "could be guessed")
+}
+
+func TestCardsCheckWarnsOfAnAnonymousTarget(t *testing.T) {
+	t.Parallel()
+	out := harness.New(t).Configure(`
+		agents:
+		  open: {url: ` + harness.NewMock(t).URL + `, anonymous: true}
+		  keyed: {identity: {api_key: 0123456789abcdef}, may_call: ["*"]}
+		  sidecar: {identity: {listener: "` + harness.Addr(t) + `"}, may_call: [open]}`).Run("check")
+	cardsWant(t, out, "a call from keyed with no credential")
+	cardsLack(t, out, "a call from sidecar", "could be guessed")
+}

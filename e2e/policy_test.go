@@ -100,17 +100,54 @@ func TestPolicyReplay(t *testing.T) {
 		{`drop_scopes contains "write"` + onText, []string{sent.Call + ` allow["write"]`, polled.Call + ` allow["write"]`}, "draft/rules.rego:3  deny reads message content"},
 		{`allow if "staff" in input.subject.claims.groups`, nil, `allow reads the claim "groups"`},
 	} {
-		p.Write("draft/rules.rego", "package hopguard\n"+c.rules)
-		stdout, stderr, status := p.Try("policy", "replay", "--json", "draft")
-		var changes []string
-		for line := range strings.Lines(stdout) {
-			j := harness.JSON(line)
-			changes = append(changes, j.Str("call")+" "+j.Str("decision")+string(j.Get("scopes_lost")))
-		}
-		if status != 0 || !slices.Equal(changes, c.changes) || !strings.Contains(stderr, c.summary) {
-			t.Errorf("%s\ngot %v\nwant %v\n%s", c.rules, changes, c.changes, stderr)
-		}
+		replayGives(t, p, c.rules, c.summary, c.changes...)
 	}
+}
+
+func replayGives(t *testing.T, p *harness.Proxy, rules, summary string, want ...string) {
+	t.Helper()
+	p.Write("draft/rules.rego", "package hopguard\n"+rules)
+	stdout, stderr, status := p.Try("policy", "replay", "--json", "draft")
+	var changes []string
+	for line := range strings.Lines(stdout) {
+		j := harness.JSON(line)
+		changes = append(changes, j.Str("call")+" "+j.Str("decision")+string(j.Get("scopes_lost")))
+	}
+	if status != 0 || !slices.Equal(changes, want) || !strings.Contains(stderr, summary) {
+		t.Errorf("%s\ngot %v\nwant %v\n%s", rules, changes, want, stderr)
+	}
+}
+
+func TestPolicyReplayKnowsRequiredScopesAndAbsentClaims(t *testing.T) {
+	t.Parallel()
+	const inForce = `drop_scopes contains "pay" if input.subject.id == "intern"
+deny contains "no" if "guests" in input.subject.claims.groups`
+	p := harness.New(t).Write("policies/rules.rego", "package hopguard\n"+inForce).Configure(`
+		policies: ./policies
+		agents:
+		  bank: {url: ` + harness.NewMock(t).URL + `, requires: [pay]}
+	`).Start()
+	alice := p.As("alice", "bank", "pay").Send("hi").OK(t)
+	intern := p.As("intern", "bank", "pay").Send("hi").Refused(t, 403, "insufficient_scope")
+	p.As("bob", "bank").Send("hi").Refused(t, 403, "insufficient_scope")
+
+	replayGives(t, p, `drop_scopes contains "pay" if input.subject.id == "alice"`, "2 replayed", alice.Call+" deny", intern.Call+" allow")
+	replayGives(t, p, `allow if "staff" in input.subject.claims.groups`, "2 replayed", alice.Call+" deny")
+	if out := p.Run("policy", "replay", "policies"); out != "2 replayed, 0 would change\n" {
+		t.Error(out)
+	}
+}
+
+func TestPolicyHoldRefusesAnExtensionMethod(t *testing.T) {
+	t.Parallel()
+	agent := harness.NewMock(t)
+	p := harness.New(t).Write("policies/rules.rego", "package hopguard\nhold contains \"ask first\"").Configure(`
+		policies: ./policies
+		agents:
+		  bank: {url: ` + agent.URL + `, methods: [pay/now]}
+	`).Start()
+	p.As("alice", "bank").Do("POST", "", `{"jsonrpc":"2.0","id":1,"method":"pay/now","params":{}}`).Refused(t, 403, "policy_denied")
+	agent.NeverReached(t)
 }
 
 // The page's sh blocks must print its text blocks, and nothing else.

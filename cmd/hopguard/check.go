@@ -47,6 +47,7 @@ type checked struct {
 	Probe      string       `json:"probe,omitempty"`
 	MayCall    []string     `json:"may_call,omitempty"`
 	Problems   []string     `json:"problems"`
+	Warnings   []string     `json:"warnings,omitempty"` // these do not fail the check
 }
 
 func (c *checked) note(err error) {
@@ -77,7 +78,10 @@ func (a *app) check(ctx context.Context) error {
 		group.Go(func() error { check(c); return nil })
 	}
 	for _, agent := range set.All() {
-		run(&checked{Kind: "agent", Name: agent.Name, URL: agent.URL, MayCall: agent.MayCall}, func(c *checked) { c.agent(ctx, cfg, agent) })
+		run(&checked{Kind: "agent", Name: agent.Name, URL: agent.URL, MayCall: agent.MayCall}, func(c *checked) {
+			c.Warnings = warnings(set, agent)
+			c.agent(ctx, cfg, agent)
+		})
 	}
 	for _, issuer := range cfg.Issuers {
 		run(&checked{Kind: "issuer", Name: issuer.URL}, func(c *checked) { c.note(verifier.Check(ctx, issuer.URL)) })
@@ -99,6 +103,25 @@ func (a *app) check(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+const shortKey = 16
+
+// warnings name what is allowed, but weaker than the operator may think.
+func warnings(set *agents.Set, agent *agents.Agent) (found []string) {
+	if key := agent.Identity.APIKey; key != "" && len(key) < shortKey {
+		found = append(found, fmt.Sprintf("its api_key has fewer than %d characters, and could be guessed: make one with 'openssl rand -hex 16'", shortKey))
+	}
+	if !agent.Anonymous {
+		return found
+	}
+	for _, caller := range set.Callers(agent) {
+		if caller.Identity.Listener == "" {
+			found = append(found, fmt.Sprintf("it is anonymous, so a call from %s with no credential and no baggage passes as a stranger's, "+
+				"and the reply is neither fenced nor tainted: give %[1]s an `identity.listener`, or remove `anonymous`", caller.Name))
+		}
+	}
+	return found
 }
 
 func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *agents.Agent) {
@@ -124,7 +147,7 @@ func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *agents.A
 		c.Problems = append(c.Problems, fmt.Sprintf("the card has changed: see `hopguard card diff %s`, then `hopguard card accept %[1]s`", agent.Name))
 	}
 	if card := agent.Card(); card != nil {
-		c.Callers = card.Needs().String()
+		c.Callers = card.Describe()
 		c.Problems = append(c.Problems, card.Warnings...)
 		c.probe(ctx, cfg, agent)
 	}
@@ -144,7 +167,7 @@ func (c *checked) probe(ctx context.Context, cfg *config.Config, agent *agents.A
 	case advice.NeedsKeys && !serving(cfg):
 		c.Probe = "the agent verifies hopguard's tokens, so check again while hopguard serves its keys"
 	default:
-		c.note(fmt.Errorf("%w: %s", err, advice))
+		c.note(fmt.Errorf("%w: %s", err, agent.WithFile(advice.String())))
 	}
 }
 
@@ -175,6 +198,9 @@ func (a *app) printChecked(c *checked) {
 		for line := range strings.SplitSeq(problem, "\n") {
 			rows = append(rows, [2]string{"problem", line})
 		}
+	}
+	for _, warning := range c.Warnings {
+		rows = append(rows, [2]string{"warning", warning})
 	}
 	for _, row := range slices.DeleteFunc(rows, func(row [2]string) bool { return row[1] == "" }) {
 		fmt.Fprintf(a.stdout, "        %-13s %s\n", row[0], termtext.Safe(row[1]))

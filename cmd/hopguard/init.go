@@ -55,6 +55,7 @@ type draft struct {
 	Issuers []string     `json:"issuers"`
 	Mode    string       `json:"credential"` // the mode that it needs
 	Probe   string       `json:"probe"`
+	Problem string       `json:"problem,omitempty"`
 }
 
 func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, force bool) (err error) {
@@ -105,6 +106,9 @@ func (a *app) reportDrafts(path string, drafts []*draft, issuers []string) error
 	for _, d := range drafts {
 		if !a.json {
 			fmt.Fprintf(a.stdout, "%s: %s\n", d.Name, termtext.Safe(d.Probe))
+			if d.Problem != "" {
+				fmt.Fprintf(a.stdout, "%s: %s\n", d.Name, d.Problem)
+			}
 		} else if err := a.emit(d); err != nil {
 			return err
 		}
@@ -139,6 +143,9 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 	d := &draft{Entry: entry, Name: agentName(card.Name), URL: entry.URL, Title: card.Name, Needs: "nothing", Mode: config.Minted}
 	if len(card.Security.Card) > 0 {
 		d.Needs = card.Security.Card[0].String()
+		if !slices.ContainsFunc(card.Security.Card[0], tokenWillDo) {
+			d.Problem = agents.Uncallable
+		}
 	}
 
 	// There is no data folder yet, so the keys are made for this one token.
@@ -174,6 +181,10 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 		d.Issuers = addIssuers(d.Issuers, issuer)
 	}
 	return d, nil
+}
+
+func tokenWillDo(a cardverify.Alternative) bool {
+	return !slices.ContainsFunc(a, func(d cardverify.Demand) bool { return !d.Kind.Token() })
 }
 
 func addIssuers(list []string, issuers ...string) []string {
@@ -227,7 +238,7 @@ issuers:
 
 agents:
 {{- range .Agents}}
-  # {{comment .Title}}, served at /agents/{{.Name}}
+  # {{comment .Title}}, served at /agents/{{.Name}}/
   # Its card asks for: {{comment .Needs}}
   {{key .Name}}:
     url: {{quote .URL}}
@@ -257,5 +268,10 @@ agents:
     {{- else if ne .Mode "minted"}}
     # credential: {mode: {{.Mode}}, client_id: hopguard, client_secret: {{secret .Name}}}
     {{- end}}
+  {{- if .Problem}}
+  # Nobody can call {{.Name}} yet. Add a caller like this one; or, to let users in by
+  # their tokens, give hopguard the agent's key with 'credential: {mode: static, ...}'.
+  # {{.Name}}-client: {identity: {api_key: {{secret (print .Name "-client")}}}, may_call: [{{key .Name}}], standing_scopes: []}
+  {{- end}}
 {{end -}}
 `))

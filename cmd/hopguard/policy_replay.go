@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -14,10 +15,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
+	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/termtext"
-	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -45,8 +45,9 @@ the policy of the time read: rules that need more are named, and not judged.`,
 
 // A replayer runs records against a draft, and counts what came of it.
 type replayer struct {
-	cfg   *config.Config
-	draft *policy.Engine
+	agents *agents.Set
+	draft  *policy.Engine
+	known  map[string]*policy.Engine // by digest: which claims their records keep is known
 
 	replayed, changed, unknown int
 	unjudged                   map[blindSpot]int // calls
@@ -75,14 +76,24 @@ type replayChange struct {
 }
 
 func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
-	cfg, st, _, err := a.open(ctx)
+	cfg, st, k, err := a.open(ctx)
 	if err != nil {
 		return err
 	}
+	p := &replayer{known: map[string]*policy.Engine{}, unjudged: map[blindSpot]int{}}
 	options := cfg.PolicyOptions()
+	if inForce, err := policy.Load(options); err == nil { // the draft may be its repair
+		p.known[inForce.Digest()] = inForce
+	}
 	options.Path = dir
-	p := &replayer{cfg: cfg, unjudged: map[blindSpot]int{}}
 	if p.draft, err = policy.Load(options); err != nil {
+		return err
+	}
+	p.known[p.draft.Digest()] = p.draft
+	if p.agents, err = agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil); err != nil {
+		return err
+	}
+	if err := p.agents.ReadPins(ctx); err != nil {
 		return err
 	}
 	for r, err := range st.Calls(ctx, audit.Filter{Since: since}) {
@@ -107,29 +118,31 @@ var strictness = map[string]int{audit.Allow: 0, audit.Hold: 1, audit.Deny: 2}
 
 // judge returns nil unless the call would certainly have gone differently.
 func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
-	in, agent := recordedInput(r), p.cfg.Agents[r.Agent]
+	in, agent := recordedInput(r), p.agents.Get(r.Agent)
 	forwarded := r.Decision == audit.Allow && r.Credential != "" // hopguard answers for a held task by itself
-	decidedByRules := forwarded || r.Decision == audit.Hold || r.Reason == "policy_denied"
-	if r.Policy == "" || agent == nil || !r.IsCall() || !decidedByRules {
+	if r.Policy == "" || agent == nil || !r.IsCall() {
 		return nil
+	}
+	hadScopes := p.admits(r, nil)
+	if !forwarded && r.Decision != audit.Hold && r.Reason != "policy_denied" && (r.Reason != "insufficient_scope" || !hadScopes) {
+		return nil // the rules did not decide it
 	}
 	in.Agent.SideEffects = agent.SideEffects
 	p.replayed++
 
-	var claims map[string]jsontext.Value
-	_ = json.Unmarshal(r.Claims, &claims) // none recorded: none known
-	atWorst, scopesKnown := 0, true       // of the rules left out
+	claims, allClaims := p.claimsOf(r)
+	atWorst, scopesKnown := 0, true // of the rules left out
 	decision, fired, err := p.draft.Explain(ctx, in, func(rule *policy.Rule) bool {
-		needs := missing(rule, wire.Op(r.Operation), claims)
+		needs := missing(rule, in, claims, allClaims)
 		if needs == "" {
 			return false
 		}
 		p.unjudged[blindSpot{rule, needs}]++
 		scopesKnown = scopesKnown && rule.Name != "drop_scopes"
-		switch rule.Name {
-		case "hold":
+		switch {
+		case rule.Name == "hold" && !in.Extension():
 			atWorst = max(atWorst, strictness[audit.Hold])
-		case "deny", "allow":
+		case rule.Name != "drop_scopes" || !p.admits(r, r.ScopesHeld):
 			atWorst = strictness[audit.Deny]
 		}
 		return true
@@ -138,7 +151,9 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	if err != nil {
 		c.Error, decision = err.Error(), &policy.Decision{Deny: []string{"a rule failed"}}
 	}
-	c.Decision = decision.Verdict()
+	if c.Decision = decision.Verdict(); hadScopes && !p.admits(r, decision.DropScopes) {
+		c.Decision, c.Error = audit.Deny, "insufficient_scope: the draft drops a scope that "+r.Agent+" requires"
+	}
 	switch {
 	case c.Decision == audit.Hold && c.Was == audit.Allow && r.Approval != "":
 		return nil // a person let it through
@@ -158,6 +173,33 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	return c
 }
 
+// admits reports whether the agent's pinned card lets the call in without some of its scopes.
+// How the caller was known is not on record, so it may have been in any way that its identity has.
+func (p *replayer) admits(r *audit.Record, dropped []string) bool {
+	shown := agents.Presented{Configured: r.Caller != "", Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
+	if r.Issuer != tokens.AnonymousIssuer {
+		shown.Issuer = r.Issuer
+	}
+	if caller := p.agents.Get(r.Caller); caller != nil {
+		shown.APIKey, shown.Basic, shown.Certificate = caller.Identity.APIKey != "", caller.Identity.APIKey != "", caller.Identity.Certificate != ""
+	}
+	card := p.agents.Get(r.Agent).Card()
+	return card != nil && card.Admit(shown) == nil
+}
+
+// claimsOf names the claims that a record settles, unless it settles all: those that
+// it holds, and those that its policy read and so the token must have lacked.
+func (p *replayer) claimsOf(r *audit.Record) (names []string, all bool) {
+	var claims map[string]jsontext.Value
+	if json.Unmarshal(r.Claims, &claims) != nil {
+		return nil, false
+	}
+	if recorder := p.known[r.Policy]; recorder != nil {
+		return recorder.ClaimNames()
+	}
+	return slices.Collect(maps.Keys(claims)), false
+}
+
 func recordedInput(r *audit.Record) *policy.Input {
 	in := &policy.Input{
 		Operation: r.Operation, Agent: policy.Agent{Name: r.Agent},
@@ -173,10 +215,10 @@ func recordedInput(r *audit.Record) *policy.Input {
 }
 
 // missing names something that the rule reads and a record does not hold.
-func missing(rule *policy.Rule, op wire.Op, claims map[string]jsontext.Value) string {
-	hasContent := op.Sends() || op.Extension()
+func missing(rule *policy.Rule, in *policy.Input, claims []string, allClaims bool) string {
+	hasContent := in.Sends() || in.Extension()
 	names, all := rule.Claims()
-	absent := slices.IndexFunc(names, func(name string) bool { return claims[name] == nil })
+	absent := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(claims, name) })
 	switch {
 	case hasContent && rule.Reads("message"):
 		return "message content"
@@ -184,6 +226,7 @@ func missing(rule *policy.Rule, op wire.Op, claims map[string]jsontext.Value) st
 		return "the task that a message named"
 	case rule.Reads("agent.skills") || rule.Reads("agent.provider"):
 		return "the agent's card"
+	case allClaims:
 	case all:
 		return "any of the claims"
 	case absent >= 0:

@@ -3,6 +3,7 @@ package agents
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -187,5 +189,22 @@ func BenchmarkCall(b *testing.B) {
 		if err != nil || a.Card().Admit(caller) != nil || a.set.Wanted(a).Len() != 2 {
 			b.Fatal("refused")
 		}
+	}
+}
+
+func TestOneTokenIsDescribedOnce(t *testing.T) {
+	card := newWorld(t).agent("requires: [read]", corp).Card()
+	if got, want := card.Describe(), "a bearer token from "+corp+" [read]"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAdviceWithNoFileSaysToWriteOne(t *testing.T) {
+	w := newWorld(t, schemes, `"security":[{"k":[]}]`)
+	cfg := must(config.ForAgent(config.Flags{Agent: w.url, Data: w.dir}))
+	a := must(New(cfg, w.store, w.keys, slog.New(slog.DiscardHandler), nil)).Get(config.SingleAgent)
+	a.Refresh(t.Context())
+	if got := fmt.Sprint(a.Card().Warnings); !strings.Contains(got, "nobody can call it") || !strings.Contains(got, "hopguard init") {
+		t.Error(got)
 	}
 }

@@ -39,6 +39,11 @@ type Card struct {
 	served map[edition]served // by base URL
 }
 
+// Uncallable says what to do about a card that no user's token can meet alone.
+const Uncallable = "nobody can call it yet, as its card asks for a key, password or certificate: " +
+	"add a caller with an `identity` and this agent in its `may_call`; " +
+	"or, to let users in by their tokens, give hopguard the agent's key with `credential: {mode: static, value: ...}`"
+
 // A KeyPlace is where an API key goes.
 type KeyPlace struct {
 	In   string // "header", "query" or "cookie"
@@ -80,8 +85,12 @@ func newCard(a *Agent, source, held *cardverify.Card) *Card {
 	if a.Anonymous && (asks || c.requires.Len() > 0) {
 		c.Warnings = append(c.Warnings, "`anonymous` has no effect, as the card or `requires` asks for a credential")
 	}
-	switch {
-	case c.open || len(c.ways()) > 0:
+	switch ways := c.ways(); {
+	case c.open || slices.ContainsFunc(ways, func(w way) bool { return len(w.others) == 0 }):
+	case len(ways) > 0:
+		if len(a.set.Callers(a)) == 0 {
+			c.Warnings = append(c.Warnings, a.WithFile(Uncallable))
+		}
 	case len(a.defaultIssuers()) == 0:
 		c.Warnings = append(c.Warnings, "only configured agents can call it: with several issuers, list those of its callers as `issuers: [URL]` on the agent")
 	default:

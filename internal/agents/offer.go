@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -57,6 +58,31 @@ func (c *Card) Needs() cardverify.Requirement {
 	}
 	// With no requirement at all, the card would claim to be open.
 	return cardverify.Requirement{{{Scheme: cardverify.Scheme{Kind: cardverify.Bearer, Description: "For agents that the operator has configured."}}}}
+}
+
+// Describe says what callers need, for people. Needs may offer one token under two schemes.
+func (c *Card) Describe() string {
+	if c.open {
+		return "nothing"
+	}
+	var alternatives []string
+	for _, w := range c.ways() {
+		var parts []string
+		if w.token.Kind.Token() {
+			parts = append(parts, "a bearer token from "+strings.Join(w.issuers, " or "))
+		}
+		for _, s := range w.others {
+			parts = append(parts, cardverify.Requirement{{{Scheme: s}}}.String())
+		}
+		text := strings.Join(parts, " and ")
+		if w.scopes.Len() > 0 {
+			text += " [" + w.scopes.String() + "]"
+		}
+		if !slices.Contains(alternatives, text) {
+			alternatives = append(alternatives, text)
+		}
+	}
+	return cmp.Or(strings.Join(alternatives, ", or "), "to be a configured agent")
 }
 
 func (c *Card) offer(ways []way) cardverify.Requirement {

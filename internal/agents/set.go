@@ -67,6 +67,26 @@ func (s *Set) Get(name string) *Agent { return s.byName[name] }
 // All returns the agents by name, those with no url too.
 func (s *Set) All() []*Agent { return slices.Clone(s.all) }
 
+// ReadPins puts the accepted cards in force, and fetches nothing.
+func (s *Set) ReadPins(ctx context.Context) error {
+	for _, a := range s.all {
+		if a.URL == "" {
+			continue
+		}
+		if err := a.update(ctx, nil, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Callers returns the other agents whose may_call has a.
+func (s *Set) Callers(a *Agent) []*Agent {
+	return slices.DeleteFunc(s.All(), func(b *Agent) bool {
+		return b == a || !slices.Contains(b.MayCall, a.Name) && !slices.Contains(b.MayCall, "*")
+	})
+}
+
 // Ready reports whether each card has been tried.
 func (s *Set) Ready() bool {
 	return !slices.ContainsFunc(s.all, func(a *Agent) bool { return a.URL != "" && a.state.Load().fetch.at.IsZero() })

@@ -3,6 +3,7 @@ package agents
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hopguard/hopguard/cardverify"
@@ -53,7 +54,7 @@ func (a *Agent) Status() Status {
 	s := a.state.Load()
 	status := Status{State: Verified, Changes: s.changes, Checked: s.fetch.at}
 	if err := cmp.Or(s.fetch.err, s.problem); err != nil {
-		status.State, status.Cause = Stale, err.Error()
+		status.State, status.Cause = Stale, a.WithFile(err.Error())
 	}
 	if s.pin.Held != nil {
 		status.State, status.Held = Held, s.pin.Held.Digest
@@ -64,6 +65,14 @@ func (a *Agent) Status() Status {
 		status.Digest, status.Signed = s.card.Digest, s.card.source.Signature != nil
 	}
 	return status
+}
+
+// WithFile adds, to advice that names a `key`, that `serve --agent` has nowhere to set one.
+func (a *Agent) WithFile(advice string) string {
+	if !a.set.cfg.Single || !strings.Contains(advice, "`") {
+		return advice
+	}
+	return advice + " (keys go in a file, which 'hopguard init URL' writes)"
 }
 
 // adopt puts a pin in force, and logs what that changes.

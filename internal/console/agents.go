@@ -16,7 +16,7 @@ func (c *console) agents(v *visit) error {
 	for _, a := range c.Agents.All() {
 		r := row{Agent: a, Status: a.Status()}
 		if card := a.Card(); card != nil {
-			r.Needs = card.Needs().String()
+			r.Needs = card.Describe()
 		}
 		if all = append(all, r); r.Status.Held != "" {
 			held = append(held, r)
