@@ -55,7 +55,11 @@ func (a *app) listApprovals(ctx context.Context, all bool) error {
 	if err != nil {
 		return err
 	}
-	list, err := approvals.List(ctx, st)
+	read := approvals.Open
+	if all {
+		read = approvals.List
+	}
+	list, err := read(ctx, st)
 	if err != nil {
 		return err
 	}

@@ -14,25 +14,25 @@ import (
 
 var errNoApproval = problem{http.StatusNotFound, "There is no approval with that id."}
 
-// listApprovals returns those that wait, oldest first, and the newest of the rest.
-func (c *console) listApprovals(v *visit) (waiting, decided []*approvals.Approval, err error) {
-	all, err := approvals.List(v.Context(), c.Store)
-	for _, a := range all {
-		if a.State == approvals.Pending {
-			waiting = append(waiting, a)
-		} else {
-			decided = append(decided, a)
-		}
-	}
-	slices.Reverse(decided)
-	return waiting, decided[:min(len(decided), pageSize)], err
+func pending(a *approvals.Approval) bool { return a.State == approvals.Pending }
+
+// waiting returns the approvals that wait for a person, oldest first.
+func (c *console) waiting(v *visit) ([]*approvals.Approval, error) {
+	open, err := approvals.Open(v.Context(), c.Store)
+	return slices.DeleteFunc(open, func(a *approvals.Approval) bool { return !pending(a) }), err
 }
 
 func (c *console) approvals(v *visit) error {
-	waiting, decided, err := c.listApprovals(v)
+	waiting, err := c.waiting(v)
 	if err != nil {
 		return err
 	}
+	decided, err := approvals.Recent(v.Context(), c.Store, len(waiting)+pageSize)
+	if err != nil {
+		return err
+	}
+	decided = slices.DeleteFunc(decided, pending)
+	slices.Reverse(decided)
 	return v.render("approvals", "Approvals", struct{ Waiting, Decided []*approvals.Approval }{waiting, decided})
 }
 

@@ -18,7 +18,7 @@ func (c *console) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	waiting, _, err := c.listApprovals(v)
+	waiting, err := c.waiting(v)
 	if err != nil {
 		return err
 	}
