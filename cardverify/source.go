@@ -116,6 +116,9 @@ func (s *Source) Fetch(ctx context.Context) ([]byte, error) {
 		}
 		first = cmp.Or(first, err)
 	}
+	if e, ok := errors.AsType[*Error](first); ok && len(places) > 1 && s.url.Path != "" {
+		e.Err = fmt.Errorf("%w; if the URL is the agent's endpoint, try its origin, %s", e.Err, origin(s.url))
+	}
 	return nil, first
 }
 

@@ -76,6 +76,8 @@ func TestFetchFindsTheCard(t *testing.T) {
 	}
 	_, err := source(t, agentURL, Options{}).Fetch(t.Context())
 	wantFailure(t, err, CheckFetch, "agent-card.json answered HTTP 404")
+	_, err = source(t, agentURL+"/rpc", Options{}).Fetch(t.Context())
+	wantFailure(t, err, CheckFetch, "try its origin, "+agentURL)
 }
 
 func TestFetchNeedsTLS(t *testing.T) {

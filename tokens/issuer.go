@@ -77,6 +77,9 @@ func (i *issuer) verifyJWT(ctx context.Context, raw string, t jwt, c claims, now
 	}
 	key, err := i.keys.verify(ctx, raw, header.first("kid"), now)
 	if err != nil {
+		if iss, p := c.first("iss"), i.keys.current.Load(); p != nil && iss != p.Issuer && !errors.Is(err, ErrUnavailable) {
+			err = fmt.Errorf("the token's iss is %.200q, and must be exactly %q, as the issuer's discovery document has it", iss, p.Issuer)
+		}
 		return nil, err
 	}
 	if err := i.profile.checkAccess(header.first("typ"), c); err != nil {

@@ -30,7 +30,7 @@ func TestBadTokensAreRefused(t *testing.T) {
 		"another's key":     {other.token(obj{"iss": m.URL}), "signature"},
 		"edited":            {good[0] + "." + strings.Split(m.token(obj{"sub": "root"}), ".")[1] + "." + good[2], "signature"},
 		"unknown issuer":    {m.token(obj{"iss": "https://elsewhere.example"}), "not from a trusted issuer"},
-		"inexact issuer":    {m.token(obj{"iss": m.URL + "/"}), "different provider"},
+		"inexact issuer":    {m.token(obj{"iss": m.URL + "/"}), "must be exactly"},
 		"no issuer":         {m.token(obj{"iss": nil}), "not from a trusted issuer"},
 		"expired":           {m.token(obj{"exp": time.Now().Unix() - 1}), "expired"},
 		"no expiry":         {m.token(obj{"exp": nil}), "no expiry"},

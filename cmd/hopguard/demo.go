@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,10 @@ audit log has it.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o := demo.Options{Story: a.stdout, Stay: stay, Operator: a.operator(), Log: a.log(slog.LevelError)}
 			if a.json {
-				o.Story, o.Records = a.stderr, a.stdout
+				o.Story, o.Records = io.Discard, a.stdout
+				if stay { // the story ends with the console's link
+					o.Story = a.stderr
+				}
 			}
 			return demo.Run(cmd.Context(), o)
 		},

@@ -29,6 +29,9 @@ disable them at their issuer too.`,
 			if (chain == "") == (subject == "") {
 				return usageError("give either --chain or --subject")
 			}
+			if chain != "" && issuer != "" {
+				return usageError("--issuer goes with --subject")
+			}
 			if chain != "" {
 				return a.revokeChain(cmd.Context(), chain)
 			}
@@ -36,10 +39,9 @@ disable them at their issuer too.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&chain, "chain", "", "the chain's `id`, from 'hopguard audit list'")
+	flags.StringVar(&chain, "chain", "", "the `id` of the chain, or of any call in it")
 	flags.StringVar(&subject, "subject", "", "the subject's `id`, or ISSUER#ID")
 	flags.StringVar(&issuer, "issuer", "", "the `URL` of the subject's issuer (default every issuer)")
-	cmd.MarkFlagsMutuallyExclusive("chain", "issuer")
 	return cmd
 }
 
@@ -49,16 +51,19 @@ func (a *app) revokeChain(ctx context.Context, id string) error {
 		return err
 	}
 	// A mistyped id must not look like a chain that has been stopped.
-	for call, err := range st.Calls(ctx, audit.Filter{Chain: id, Last: 1}) {
-		if err == nil {
-			err = revoke.Chain(ctx, st, call.Chain, a.operator())
-		}
+	for call, err := range st.Calls(ctx, audit.Filter{ID: id}) {
 		if err != nil {
 			return err
 		}
-		return a.revoked(map[string]string{"chain": id}, "chain "+id)
+		if call.Chain == "" || id != call.Chain && id != call.Call { // a task may be in many chains
+			continue
+		}
+		if err := revoke.Chain(ctx, st, call.Chain, a.operator()); err != nil {
+			return err
+		}
+		return a.revoked(map[string]string{"chain": call.Chain}, "chain "+call.Chain)
 	}
-	return fmt.Errorf("no chain has the id %q\nhint: 'hopguard audit show ID' gives the chain of a call or a task", id)
+	return fmt.Errorf("no chain or call has the id %q\nhint: 'hopguard audit show ID' gives the chains of a task", id)
 }
 
 func (a *app) revokeSubject(ctx context.Context, s tokens.Subject) error {
@@ -91,8 +96,18 @@ func (a *app) revokeSubject(ctx context.Context, s tokens.Subject) error {
 	if err := revoke.Subject(ctx, st, s, a.operator()); err != nil {
 		return err
 	}
-	return a.revoked(map[string]string{"subject": s.ID, "issuer": s.Issuer},
-		fmt.Sprintf("the tokens that %s has from %s so far", s.ID, cmp.Or(s.Issuer, "any issuer")))
+	if err := a.revoked(map[string]string{"subject": s.ID, "issuer": s.Issuer},
+		fmt.Sprintf("the tokens that %s has from %s so far", s.ID, cmp.Or(s.Issuer, "any issuer"))); err != nil {
+		return err
+	}
+	// A mistyped name must not look like a user who has been stopped.
+	for call, err := range st.Calls(ctx, audit.Filter{Subject: s.ID}) {
+		if err != nil || call.IsCall() && (s.Issuer == "" || tokens.SameIssuer(s.Issuer, call.Issuer)) {
+			return err
+		}
+	}
+	fmt.Fprintln(a.stderr, "note: no call of that subject is on record; 'hopguard audit list' shows how subjects are spelt")
+	return nil
 }
 
 func (a *app) revoked(fields map[string]string, text string) error {
