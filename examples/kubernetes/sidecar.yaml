@@ -46,7 +46,7 @@ spec:
           image: registry.example.com/travel-agent:1
           env:
             - {name: HOST, value: 127.0.0.1}
-            - {name: HOTELS_URL, value: "http://127.0.0.1:8710/agents/hotels"}
+            - {name: HOTELS_URL, value: "http://127.0.0.1:8710/agents/hotels/"}
         - name: hopguard
           image: registry.example.com/hopguard:1
           args: [serve, --json]
