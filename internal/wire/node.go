@@ -179,8 +179,20 @@ func unquote(raw []byte) string {
 	if bytes.IndexByte(raw, '\\') < 0 {
 		return view(raw[1 : len(raw)-1])
 	}
-	b, _ := jsontext.AppendUnquote(make([]byte, 0, len(raw)), raw)
-	return view(b)
+	b := make([]byte, 0, len(raw))
+	// The library validates each byte again. Long prose has an escape or two in a line, and is copied by runs.
+	for rest := raw[1 : len(raw)-1]; ; {
+		i := bytes.IndexByte(rest, '\\')
+		if i < 0 {
+			return view(append(b, rest...))
+		}
+		escape := strings.IndexByte(`n"\t/rbf`, rest[i+1])
+		if escape < 0 {
+			b, _ = jsontext.AppendUnquote(b[:0], raw)
+			return view(b)
+		}
+		b, rest = append(append(b, rest[:i]...), "\n\"\\\t/\r\b\f"[escape]), rest[i+2:]
+	}
 }
 
 func quote(s string) []byte {
