@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/user"
+	"path/filepath"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -44,6 +45,9 @@ func (a *app) config() (*config.Config, error) {
 	}
 	cfg, err := config.LoadSaved(config.DefaultData)
 	if errors.Is(err, config.ErrNotSaved) {
+		if _, err := os.Stat("hopguard.yml"); err == nil {
+			return nil, fmt.Errorf("there is no %s here, but there is a hopguard.yml\nhint: rename it, or add --config hopguard.yml", path)
+		}
 		return nil, fmt.Errorf("there is no %s here\nhint: write one with 'hopguard init URL', name one with --config, or start with 'hopguard serve --agent URL'", path)
 	}
 	return cfg, err
@@ -55,17 +59,37 @@ func (a *app) open(ctx context.Context) (*config.Config, *store.Store, *keys.Key
 	if err != nil {
 		return nil, nil, nil, err
 	}
+	st, k, err := a.openStore(ctx, cfg)
+	return cfg, st, k, err
+}
+
+// openLog is open for commands that need no configuration, so that --data may
+// name any store, such as a backup.
+func (a *app) openLog(ctx context.Context) (*store.Store, *keys.Keys, error) {
+	cfg, err := a.config()
+	if errors.Is(err, config.ErrNotSaved) {
+		if _, err := os.Stat(filepath.Join(a.dataDir, "hopguard.db")); err != nil {
+			return nil, nil, fmt.Errorf("%s holds no hopguard.db\nhint: name a data folder, or use --config", a.dataDir)
+		}
+		cfg = &config.Config{Data: a.dataDir}
+	} else if err != nil {
+		return nil, nil, err
+	}
+	return a.openStore(ctx, cfg)
+}
+
+func (a *app) openStore(ctx context.Context, cfg *config.Config) (*store.Store, *keys.Keys, error) {
 	st, err := store.Open(ctx, store.Options{Dir: cfg.Data, Database: cfg.Database, Secret: cfg.Secret, Log: a.log(slog.LevelWarn)})
 	if err != nil {
-		return nil, nil, nil, err
+		return nil, nil, err
 	}
 	a.store = st
 	k, err := keys.Open(ctx, st)
 	if err != nil {
-		return nil, nil, nil, err
+		return nil, nil, err
 	}
 	st.SetSigner(k)
-	return cfg, st, k, nil
+	return st, k, nil
 }
 
 func (a *app) close() error {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
@@ -47,6 +47,9 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 		if !slices.Contains([]string{"", audit.Allow, audit.Deny, audit.Hold}, f.Decision) {
 			return f, usageError("--decision is allow, deny or hold, not %q", f.Decision)
 		}
+		if f.Reason != "" && !slices.Contains(audit.Reasons, f.Reason) {
+			return f, usageError("--reason is one of %s; not %q", strings.Join(audit.Reasons, ", "), f.Reason)
+		}
 		if f.Last < 0 {
 			return f, usageError("--last cannot be negative")
 		}
@@ -62,13 +65,8 @@ func parseMoment(flag, text string) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
+	if age, err := config.ParseDuration(text); err == nil {
 		return time.Now().Add(-age), nil
-	}
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
-			return time.Now().UTC().AddDate(0, 0, -int(n)), nil
-		}
 	}
 	for _, layout := range []string{time.RFC3339, time.DateOnly} {
 		if t, err := time.Parse(layout, text); err == nil {
@@ -97,7 +95,7 @@ func auditListCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		_, st, _, err := a.open(cmd.Context())
+		st, _, err := a.openLog(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -181,7 +179,7 @@ func auditShowCommand(a *app) *cobra.Command {
 		Long:  "Draw a chain as a tree, with the scopes that each hop shed. ID is that of a call (the Hopguard-Call header), a chain or a task.",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			_, st, _, err := a.open(cmd.Context())
+			st, _, err := a.openLog(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -193,7 +191,7 @@ func auditShowCommand(a *app) *cobra.Command {
 				return fmt.Errorf("no call, chain or task has the id %q\nhint: 'hopguard audit list' shows the ids of calls", args[0])
 			}
 			if !a.json {
-				return audit.Draw(a.stdout, audit.Tree(records))
+				return a.drawChains(audit.Tree(records))
 			}
 			for _, r := range records {
 				if err := a.emit(r); err != nil {
@@ -203,4 +201,17 @@ func auditShowCommand(a *app) *cobra.Command {
 			return nil
 		},
 	}
+}
+
+// drawChains heads each chain with its id. A task may be in several.
+func (a *app) drawChains(roots []*audit.Node) error {
+	for i, root := range roots {
+		if root.Chain != "" && (i == 0 || root.Chain != roots[i-1].Chain) {
+			fmt.Fprintln(a.stdout, "chain", termtext.Safe(root.Chain))
+		}
+		if err := audit.Draw(a.stdout, roots[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -36,7 +36,7 @@ func auditExportCommand(a *app) *cobra.Command {
 		case *format == "jsonl" && f != audit.Filter{}:
 			return usageError("a filtered export could not be verified; use --format csv, or 'hopguard audit list --json'")
 		}
-		_, st, _, err := a.open(cmd.Context())
+		st, _, err := a.openLog(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func (a *app) verifyAudit(ctx context.Context, f auditVerifyFlags) (none audit.R
 	var st *store.Store
 	var jwks []byte
 	if f.export == "" || f.jwks == "" {
-		_, opened, k, err := a.open(ctx)
+		opened, k, err := a.openLog(ctx)
 		if err != nil && f.export != "" {
 			return none, fmt.Errorf("%w\nhint: to verify an export away from its store, give the public keys with --jwks FILE", err)
 		} else if err != nil {

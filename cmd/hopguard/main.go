@@ -77,7 +77,6 @@ untrusted, and keeps a record that shows tampering.`,
 	flags.StringVar(&a.configFile, "config", "", "configuration `file` (default "+defaultConfigFile+")")
 	flags.StringVar(&a.dataDir, "data", "", "data `folder` of 'serve --agent', in place of a file (default "+config.DefaultData+")")
 	flags.BoolVar(&a.json, "json", false, "report as JSON; lists are JSON Lines")
-	root.MarkFlagsMutuallyExclusive("config", "data")
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}
@@ -101,6 +100,9 @@ func (a *app) tellMisuse(parent *cobra.Command) {
 			}
 		}
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if a.configFile != "" && a.dataDir != "" {
+				return usageError("give --config or --data, not both: a configuration file names its own data folder")
+			}
 			a.started = true
 			return run(cmd, args)
 		}

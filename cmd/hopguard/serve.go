@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -44,7 +45,12 @@ SIGHUP reads the configuration again, and SIGTERM lets open calls finish. With
 HOPGUARD_CLIENT_SECRET, or from HOPGUARD_CREDENTIAL.`,
 		Example: `  hopguard serve --agent http://localhost:9999
   hopguard serve --config /etc/hopguard/hopguard.yaml --json`,
-		Args: cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("serve takes no argument: name an agent with --agent URL, or a file with --config FILE")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var threshold slog.Level
 			if threshold.UnmarshalText([]byte(level)) != nil {

@@ -15,9 +15,8 @@ func init() { commands = append(commands, tokenCommand) }
 
 func tokenCommand(a *app) *cobra.Command {
 	var (
-		subject, agent string
-		scopes         []string
-		ttl            time.Duration
+		subject, agent, life string
+		scopes               []string
 	)
 	cmd := &cobra.Command{
 		Use:   "token --sub SUBJECT",
@@ -30,8 +29,14 @@ the configuration lists no other.`,
 			if err := tokens.CheckSubject(subject); err != nil {
 				return usageError("--sub: %w", err)
 			}
-			if ttl < time.Second {
+			ttl, err := config.ParseDuration(life)
+			switch {
+			case err != nil:
+				return usageError("--ttl: %w", err)
+			case ttl < time.Second:
 				return usageError("--ttl must be at least 1s")
+			case strings.Contains(strings.Join(scopes, " "), ","):
+				return usageError(`--scope takes spaces, not commas: write --scope "a b"`)
 			}
 			cfg, _, k, err := a.open(cmd.Context())
 			if err != nil {
@@ -57,7 +62,7 @@ the configuration lists no other.`,
 	flags.StringVar(&subject, "sub", "", "the user's `id`")
 	flags.StringVar(&agent, "agent", "", "the `name` of the one agent that it is good for (default every agent)")
 	flags.StringArrayVar(&scopes, "scope", nil, "space-separated `scopes`")
-	flags.DurationVar(&ttl, "ttl", time.Hour, "how long it lasts")
+	flags.StringVar(&life, "ttl", "1h", "the `time` that it lasts, such as 30m or 1d")
 	return cmd
 }
 

@@ -26,7 +26,7 @@ func (a *app) welcome(r server.Running) error {
 		Admin     string `json:"admin"`
 		Request   string `json:"request,omitempty"`
 	}{PublicURL: cfg.PublicURL, Admin: r.Admin}
-	text := fmt.Sprintf("hopguard serves each agent at %s/agents/NAME\n", cfg.PublicURL)
+	text := fmt.Sprintf("hopguard serves each agent at %s/agents/NAME/\n", cfg.PublicURL)
 	if cfg.Single {
 		agent := r.Agents.Get(config.SingleAgent)
 		text = fmt.Sprintf("Public URL: %s\n\n", cfg.PublicURL)

@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hopguard/hopguard/cardverify"
-	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
 

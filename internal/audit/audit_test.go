@@ -262,3 +262,13 @@ func FuzzStoredBytes(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyAForwardedCallShedsScopes(t *testing.T) {
+	poll := Record{Decision: Allow, ScopesHeld: []string{"pay"}}
+	if shed := poll.Shed(); shed != nil {
+		t.Errorf("a poll of a held task shed %q", shed)
+	}
+	if poll.Credential = "minted"; len(poll.Shed()) != 1 {
+		t.Errorf("a forwarded call shed %q", poll.Shed())
+	}
+}

@@ -20,6 +20,14 @@ const (
 	Hold  = "hold"
 )
 
+// Reasons are the values of Record.Reason: those of refusals, a hold's, and that
+// of an agent's own error.
+var Reasons = []string{
+	"unauthenticated", "invalid_token", "insufficient_scope", "delegation_denied", "authority_ended", "policy_denied",
+	"not_found", "bad_request", "too_large", "rate_limited", "card_unverified", "unavailable", "upstream_failed",
+	"approval_required", "agent_error",
+}
+
 // A Record describes one call, or one action of an operator.
 //
 // An allowed call is written twice, with the same Call and Time: with Status 0
@@ -77,7 +85,8 @@ func isCall(operation string) bool {
 
 // Shed returns the scopes that the caller held and the agent was not granted.
 func (r *Record) Shed() []string {
-	if r.Decision != Allow || r.Unnarrowed {
+	forwarded := r.Credential != "" || len(r.ScopesGranted) > 0 // hopguard answers for a held task by itself
+	if r.Decision != Allow || r.Unnarrowed || !forwarded {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(r.ScopesHeld), func(s string) bool {

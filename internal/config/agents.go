@@ -15,8 +15,9 @@ import (
 var (
 	// A name goes into URLs, fences and tokens, so it needs no escaping in any.
 	nameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
-	// RFC 6749, section 3.3. With a space in it, one scope would become two.
-	scopeForm = regexp.MustCompile(`^[!#-\[\]-~]+$`)
+	// RFC 6749, section 3.3. With a space in it, one scope would become two;
+	// with a comma, which the RFC allows, two have become one.
+	scopeForm = regexp.MustCompile(`^[!#-+\--\[\]-~]+$`)
 )
 
 func (c *checker) agents() {
@@ -59,7 +60,7 @@ func (c *checker) agents() {
 func (c *checker) upstream(key string, a *Agent) {
 	target, origin := c.baseURL(key+".url", &a.URL), c.origin(key+".card.origin", &a.Card.Origin)
 	if !a.AllowHTTP && (plainOffLoopback(target) || plainOffLoopback(origin) && target.Scheme == "https") {
-		c.fail(key+".url", "%s is reached by plain HTTP off loopback, where its card and tokens are exposed\nhint: use https, or set `allow_http: true` on the agent in a configuration file", key)
+		c.fail(key+".url", "%s is reached by plain HTTP off loopback, where its card and tokens are exposed\nhint: use https, or set `allow_http: true` on the agent in a configuration file, as 'hopguard init --allow-http URL' does", key)
 	}
 	c.together(key+".client_cert", "cert", a.ClientCert.Cert, "key", a.ClientCert.Key)
 	c.period(key+".card.refresh", &a.Card.Refresh, 5*time.Minute)

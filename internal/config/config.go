@@ -117,6 +117,8 @@ type Limits struct {
 	// Refusals a second, of callers with no valid credential, that are recorded
 	// one by one. The rest are only counted. Zero is no limit.
 	RefusalRate float64 `yaml:"refusal_rate"`
+	// How many may come at once under each of those rates: the N of N/unit.
+	Burst, RefusalBurst int
 
 	// How long an agent may think before its first byte.
 	FirstByte time.Duration `yaml:"first_byte"`
@@ -133,7 +135,7 @@ func DefaultLimits() Limits {
 		Body: 16 << 20, Event: 16 << 20, Card: 1 << 20, Header: 64 << 10,
 		Memory: 512 << 20, MemoryPerSubject: 128 << 20,
 		JSONDepth: 100, Depth: 5, MessagesPerChain: 200, Streams: 1000, Holds: 100,
-		Rate: 200, RefusalRate: 50,
+		Rate: 200, Burst: 200, RefusalRate: 50, RefusalBurst: 50,
 		FirstByte: 10 * time.Minute, Read: time.Minute, Write: time.Minute, Drain: 30 * time.Second,
 	}
 }

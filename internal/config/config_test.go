@@ -96,6 +96,7 @@ agents:
 	same(t, "path", cfg.TLS.Key, filepath.Join(dir, "x.pem"))
 	same(t, "sizes", []int64{l.Body, l.Event, l.Card, l.Memory, l.MemoryPerSubject}, []int64{1 << 30, 2e6, 500, 1 << 30, 1 << 30})
 	same(t, "rates", []float64{l.Rate, l.RefusalRate}, []float64{0.5, 0})
+	same(t, "bursts", []int{l.Burst, l.RefusalBurst}, []int{30, 0})
 	same(t, "depth", cfg.PolicyOptions().Depth, 7)
 	same(t, "retention", cfg.Audit.Retention, 90*24*time.Hour)
 	same(t, "ranges", cfg.Push.Allow, []netip.Prefix{netip.MustParsePrefix("10.2.0.0/16"), netip.MustParsePrefix("::1/128")})

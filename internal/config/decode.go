@@ -26,6 +26,7 @@ import (
 type decoder struct {
 	*source
 	file, dir string
+	bursts    map[*float64]*int // where each rate keeps its N
 }
 
 // syntaxError finds the line and the message. It leaves out the name of an unknown
@@ -33,7 +34,8 @@ type decoder struct {
 var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*?)(?: '.*' referenced)?$`)
 
 func decode(src *source, file, dir string, text []byte, cfg *Config) {
-	d := &decoder{source: src, file: file, dir: dir}
+	l := &cfg.Limits
+	d := &decoder{source: src, file: file, dir: dir, bursts: map[*float64]*int{&l.Rate: &l.Burst, &l.RefusalRate: &l.RefusalBurst}}
 	var first, second yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(text))
 	err := documents.Decode(&first)
@@ -132,6 +134,9 @@ func (d *decoder) fields(key string, n *yaml.Node, v reflect.Value) {
 			known, byKey[k] = append(known, k), f
 		}
 	}
+	if n.Kind == yaml.ScalarNode && slices.Contains(known, "url") {
+		d.fail(key, "%s must be made of `key: value` lines\nhint: write {url: \"https://...\"} in place of the bare URL", key)
+	}
 	for _, e := range d.entries(key, n, 0) {
 		f, ok := byKey[e.key.Value]
 		if !ok {
@@ -185,9 +190,9 @@ func (d *decoder) scalar(tag reflect.StructTag, n *yaml.Node, v reflect.Value) e
 	case *int64:
 		*p, err = parseSize(s)
 	case *float64:
-		*p, err = parseRate(s)
+		*p, *d.bursts[p], err = parseRate(s)
 	case *time.Duration:
-		*p, err = parseDuration(s)
+		*p, err = ParseDuration(s)
 	case *netip.Prefix:
 		*p, err = parsePrefix(s)
 	case *string:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"net/url"
@@ -19,9 +20,15 @@ import (
 
 var variable = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?`)
 
+var bareVariable = regexp.MustCompile(`^\$[A-Za-z_][A-Za-z0-9_]*$`)
+
 // expand replaces each ${NAME}. An empty variable is an error like an unset one:
 // otherwise a missing DATABASE_URL would give each replica a store of its own.
 func expand(s string) (string, error) {
+	// Taken as it stands, it would be a secret that anyone could guess.
+	if bareVariable.MatchString(s) {
+		return "", errors.New("a variable needs braces\nhint: write \"${NAME}\", not $NAME; a value that does start with $ can come from a variable")
+	}
 	var err error
 	return variable.ReplaceAllStringFunc(s, func(match string) string {
 		if match == "$${" {
@@ -96,18 +103,19 @@ func parseSize(s string) (int64, error) {
 	return int64(n), nil
 }
 
-func parseRate(s string) (float64, error) {
+func parseRate(s string) (perSecond float64, burst int, err error) {
 	if s == "off" {
-		return 0, nil
+		return 0, 0, nil
 	}
 	n, unit := amount(rateForm, s)
 	if n == 0 {
-		return 0, fmt.Errorf("%q is not a rate\nhint: write 200/s, 30/m or 1000/h, or off for no limit", s)
+		return 0, 0, fmt.Errorf("%q is not a rate\nhint: write 200/s, 30/m or 1000/h, or off for no limit", s)
 	}
-	return n / rateUnits[unit], nil
+	return n / rateUnits[unit], int(min(n, math.MaxInt32)), nil
 }
 
-func parseDuration(s string) (time.Duration, error) {
+// ParseDuration reads a length of time as the file writes it: 30s, 24h or 90d.
+func ParseDuration(s string) (time.Duration, error) {
 	if days, _ := amount(daysForm, s); days > 0 {
 		return time.Duration(days) * 24 * time.Hour, nil
 	}
