@@ -82,7 +82,7 @@ func TestAuditOfAChain(t *testing.T) {
 
 	t.Run("show", func(t *testing.T) {
 		tree := p.Run("audit", "show", root.Call)
-		auditWant(t, tree, "alice → travel  SendMessage  allow  completed", "│  shed      mail:send",
+		auditWant(t, tree, "chain "+root.Call+"\n", "alice → travel  SendMessage  allow  completed", "│  shed      mail:send",
 			"└─ travel (for alice) → hotels", "      granted   hotels:search\n", "      shed      travel:plan")
 		for _, id := range []string{hop.Call, hop.Task, root.TaskID} {
 			if got := p.Run("audit", "show", id); got != tree {
@@ -132,6 +132,13 @@ func TestAuditOfAChain(t *testing.T) {
 		auditMust(0, follow.Process.Signal(os.Interrupt))
 		if err := follow.Wait(); err != nil {
 			t.Errorf("after an interrupt: %v", err)
+		}
+	})
+
+	t.Run("revoke by any call", func(t *testing.T) {
+		auditWant(t, p.Run("revoke", "--chain", hop.Call), "revoked chain "+root.Call)
+		if _, note, status := p.Try("revoke", "--subject", "alice"); status != 0 || note != "" {
+			t.Errorf("alice has calls on record: exit %d, %s", status, note)
 		}
 	})
 }
