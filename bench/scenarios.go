@@ -54,11 +54,13 @@ func call(l *lab) error {
 	first, err3 := l.guard(plain)
 	reading, err4 := l.guard(setup{agents: plain.agents, rules: `deny contains "a password" if contains(lower(input.message.text), "password")`})
 	delegated, err5 := l.guard(chained)
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+	ending, err6 := l.guard(setup{agents: []string{chained.agents[0], "small"}, limits: chained.limits})
+	if err := errors.Join(err1, err2, err3, err4, err5, err6); err != nil {
 		return err
 	}
-	hops, err := l.hopTokens(delegated)
-	if err != nil {
+	hops, err1 := l.hopTokens(delegated)
+	lastHops, err2 := l.hopTokens(ending)
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	const reference = "nginx + OPA"
@@ -68,7 +70,8 @@ func call(l *lab) error {
 		{name: reference, stack: baseline, load: l.smallCalls(l.users)},
 		{name: "hopguard", stack: first, load: l.smallCalls(l.users), against: reference, limit: 0.5},
 		{name: "hopguard, policy reads the text", stack: reading, load: l.smallCalls(l.users), against: reference, limit: 0.8},
-		{name: "hopguard, delegated hop", stack: delegated, load: l.smallCalls(hops), against: reference, limit: 0.8},
+		{name: "hopguard, last hop", stack: ending, load: l.smallCalls(lastHops), against: reference, limit: 0.8},
+		{name: "hopguard, middle hop", stack: delegated, load: l.smallCalls(hops), against: reference, limit: 0.8},
 	}})
 }
 

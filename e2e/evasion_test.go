@@ -195,3 +195,14 @@ func TestLargeRepliesCountAgainstTheShare(t *testing.T) {
 	list := alice.RPC("ListTasks", `{"includeArtifacts":true}`)
 	list.Refused(t, 429, "rate_limited")
 }
+
+func TestRateAllowsItsNumberAtOnce(t *testing.T) {
+	w := taintStart(t, "limits: {rate: 4/h}", "")
+	alice := w.portal("alice", "rates")
+	for range 4 {
+		w.reaches(t, alice, "hi")
+	}
+	w.agents["rates"].Reset()
+	alice.Send("hi").Refused(t, 429, "rate_limited")
+	w.agents["rates"].NeverReached(t)
+}

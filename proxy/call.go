@@ -86,10 +86,10 @@ type Call struct {
 	status       int // of the agent's reply
 	stopWatching func()
 	inspector    *inspect.Inspector
-	seen         map[string]wire.State // tasks stored in this call
-	valued       map[string]bool       // values stored in this call
-	completed    bool                  // the agent answered with a plain message
-	answered     bool                  // the outcome is on record
+	seen         []sighting      // tasks stored in this call
+	valued       map[string]bool // values stored in this call
+	completed    bool            // the agent answered with a plain message
+	answered     bool            // the outcome is on record
 }
 
 // origin is where a chain came from. It is handed from hop to hop inside an authority.

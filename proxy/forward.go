@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/wire"
 )
 
@@ -39,7 +40,9 @@ func (c *Call) forward() (source, error) {
 		return nil, err
 	}
 	// An agent may think for minutes. Meanwhile nothing here may keep the body alive.
-	c.in, c.message, c.out = c.in.Envelope(), c.message.Envelope(), c.out.Envelope()
+	c.in = c.in.Envelope()
+	c.out = c.out.Envelope()
+	c.message = c.out
 	if req.ContentLength > largeBody {
 		req.Body = &sentBody{req.Body, c.giveMemoryBack}
 	} else {
@@ -54,6 +57,9 @@ func (c *Call) forward() (source, error) {
 	reply, err := c.readReply(c.out, resp)
 	if err != nil {
 		return nil, c.failed(err)
+	}
+	if reply.Streaming() { // it may stay open for hours, beside thousands of others
+		c.r.Header, resp.Request.Header, c.from.Token, c.found = nil, nil, "", store.Found{}
 	}
 	return reply, nil
 }

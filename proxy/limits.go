@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -35,7 +34,7 @@ type share struct {
 }
 
 func newLimits(l config.Limits, previous *Proxy) *limits {
-	refusals, burst := rate.Limit(l.RefusalRate), int(math.Ceil(l.RefusalRate))
+	refusals, burst := rate.Limit(l.RefusalRate), l.RefusalBurst
 	if refusals == 0 {
 		refusals = rate.Inf
 	}
@@ -48,17 +47,17 @@ func newLimits(l config.Limits, previous *Proxy) *limits {
 }
 
 // sweep forgets the subjects that have been idle for long enough to have their whole rate back.
-func (l *limits) sweep(perSecond float64) {
+func (l *limits) sweep(limit config.Limits) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, s := range l.shares {
-		if s.calls == 0 && (perSecond == 0 || time.Since(s.last).Seconds()*perSecond >= max(perSecond, 1)) {
+		if s.calls == 0 && (limit.Rate == 0 || time.Since(s.last).Seconds()*limit.Rate >= float64(limit.Burst)) {
 			delete(l.shares, key)
 		}
 	}
 }
 
-// takeShare counts the call against its subject's rate. A second's worth may come at once.
+// takeShare counts the call against its subject's rate. Of N a second, minute or hour, all N may come at once.
 func (c *Call) takeShare() error {
 	key := c.subject
 	switch {
@@ -74,11 +73,11 @@ func (c *Call) takeShare() error {
 	defer l.mu.Unlock()
 	s := l.shares[key]
 	if s == nil {
-		s = &share{}
+		s = &share{credit: float64(c.p.Config.Limits.Burst), last: now}
 		l.shares[key] = s
 	}
 	if now.After(s.last) {
-		s.credit, s.last = min(s.credit+now.Sub(s.last).Seconds()*perSecond, max(perSecond, 1)), now
+		s.credit, s.last = min(s.credit+now.Sub(s.last).Seconds()*perSecond, float64(c.p.Config.Limits.Burst)), now
 	}
 	if perSecond > 0 {
 		if s.credit < 1 {

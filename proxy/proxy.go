@@ -118,7 +118,7 @@ func (p *Proxy) Run(ctx context.Context) {
 		case <-ctx.Done():
 		case <-tick.C:
 		}
-		p.limits.sweep(p.Config.Limits.Rate)
+		p.limits.sweep(p.Config.Limits)
 		p.recordCounted(ctx)
 	}
 }

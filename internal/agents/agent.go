@@ -70,7 +70,7 @@ func NewUpstream(c *config.Agent, limits config.Limits) (*Upstream, error) {
 	u.grpc.Protocols.SetUnencryptedHTTP2(true)
 	// A stream's connection writes once and reads little, but keeps its buffers for hours.
 	u.streams = u.web.Clone()
-	u.streams.WriteBufferSize, u.streams.ReadBufferSize = 512, 2<<10
+	u.streams.WriteBufferSize, u.streams.ReadBufferSize = 256, 1<<10
 
 	options := cardverify.Options{
 		Transport: u.web, AllowHTTP: c.AllowHTTP, PublicURL: c.PublicURL, MaxSize: limits.Card,

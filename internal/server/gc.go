@@ -14,8 +14,8 @@ const (
 	// Around this size, that of 10,000 open streams, memory matters more than
 	// CPU: idle streams make little garbage, and Go would let them double. The
 	// headroom shrinks to tight as the process nears it, and grows again past it.
-	crowded = 530 << 20
-	tight   = 24 << 20
+	crowded = 500 << 20
+	tight   = 16 << 20
 )
 
 // TuneGC paces the collector for a proxy, for the life of the process, unless

@@ -12,7 +12,7 @@ func TestSmallHeapsAreCollectedSeldom(t *testing.T) {
 
 // A limit below what the process needs would have it collect without end.
 func TestMemoryLimitLeavesRoom(t *testing.T) {
-	for needed, want := range map[int64]int64{10: 530, 500: 530, 530: 554, 1530: 2030} {
+	for needed, want := range map[int64]int64{10: 500, 480: 500, 500: 516, 1500: 2000} {
 		if got := memoryLimit(needed<<20) >> 20; got != want {
 			t.Errorf("with %d MiB needed the limit is %d, want %d", needed, got, want)
 		}
