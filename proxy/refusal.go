@@ -121,7 +121,7 @@ func (c *Call) refuse(err error) {
 		h.Set("Retry-After", "1")
 	}
 	r.fault.Call = c.rec.Call
-	defer c.limitWrite()()
+	c.limitWrite()
 	c.replyWriter().Fail(&r.fault)
 }
 

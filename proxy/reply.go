@@ -173,9 +173,12 @@ func (c *Call) send(e *wire.Event) error {
 	if c.in.Op.Streams() && !c.replyWriter().Started() && c.rec.Decision == "allow" {
 		c.w.Header()["Hopguard-Trust"] = untrusted
 	}
-	defer c.limitWrite()()
+	c.limitWrite()
 	if err := c.replyWriter().Send(e); err != nil {
 		return c.unsent(err)
+	}
+	if c.streams { // the deadline is for one event, so a long stream is never cut
+		_ = http.NewResponseController(c.w).SetWriteDeadline(time.Time{})
 	}
 	return nil
 }
@@ -194,11 +197,9 @@ func (c *Call) replyWriter() *wire.Writer {
 	return c.writer
 }
 
-// limitWrite drops a reader that stalls. The deadline is for one event, so a long stream is never cut.
-func (c *Call) limitWrite() (done func()) {
-	control := http.NewResponseController(c.w)
-	_ = control.SetWriteDeadline(time.Now().Add(c.p.Config.Limits.Write))
-	return func() { _ = control.SetWriteDeadline(time.Time{}) }
+// limitWrite drops a reader that stalls.
+func (c *Call) limitWrite() {
+	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(c.p.Config.Limits.Write))
 }
 
 // watchStream ends c.ctx when the caller's token expires or its authority is revoked, even if the agent is silent.

@@ -35,6 +35,15 @@ func TuneGC() {
 	runtime.AddCleanup(new([64]byte), func(struct{}) { TuneGC() }, struct{}{})
 }
 
+// growStack grows a new goroutine's stack in one step, while there is little on it to move.
+// HTTP/2 starts one for each request, which would otherwise be copied three times on its way down.
+//
+//go:noinline
+func growStack(at int) byte {
+	var room [12 << 10]byte
+	return room[at]
+}
+
 func measure(names ...string) (sum int64) {
 	for _, name := range names {
 		sample := []metrics.Sample{{Name: name}}

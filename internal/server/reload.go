@@ -86,6 +86,9 @@ func (s *server) handler(address string) http.Handler {
 			http.Error(w, "this address is no longer served", http.StatusServiceUnavailable)
 			return
 		}
+		if r.ProtoMajor == 2 {
+			growStack(r.ProtoMajor)
+		}
 		h.ServeHTTP(w, r)
 	})
 }

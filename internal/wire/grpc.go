@@ -100,16 +100,9 @@ func fits(b []byte, of protoreflect.MessageDescriptor, depth int, budget *int) b
 
 // toFrame serialises n as one frame.
 func toFrame(n *node, of protoreflect.MessageDescriptor) ([]byte, error) {
-	m, err := newMessage(of)
+	frame, err := appendMessage(make([]byte, frameHeader, frameHeader+n.size()), n, of)
 	if err != nil {
-		return nil, err
-	}
-	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(n.json(), m) != nil {
-		return nil, errProto
-	}
-	frame, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, frameHeader), m)
-	if err != nil {
-		return nil, err
+		return nil, errProto // the cause could quote the input
 	}
 	binary.BigEndian.PutUint32(frame[1:], uint32(len(frame)-frameHeader))
 	return frame, nil
