@@ -6,7 +6,7 @@ package store
 type knownTasks []uint64
 
 const (
-	knownWords = 1 << 20
+	knownWords = 1 << 19
 	// With more tasks than this, loading the filter would hold up the start.
 	knownLimit = 4 << 20
 )
@@ -29,7 +29,7 @@ func loadKnownTasks(db *database) (knownTasks, error) {
 
 // A key is a hash already. Its high bits choose the word, so loading in order is quick.
 func knownBits(key int64) (word int64, bits uint64) {
-	return key >> 43 & (knownWords - 1), 1<<(key&63) | 1<<(key>>6&63) | 1<<(key>>12&63)
+	return key >> 44 & (knownWords - 1), 1<<(key&63) | 1<<(key>>6&63) | 1<<(key>>12&63)
 }
 
 func (k knownTasks) add(key int64) {
