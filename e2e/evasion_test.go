@@ -7,6 +7,7 @@ import (
 
 	"github.com/hopguard/hopguard/e2e/harness"
 	"github.com/hopguard/hopguard/e2e/idp"
+	"github.com/hopguard/hopguard/internal/pgtest"
 )
 
 // These tests try the long ways round a guard: another identity, another chain, another spelling.
@@ -205,4 +206,16 @@ func TestRateAllowsItsNumberAtOnce(t *testing.T) {
 	w.agents["rates"].Reset()
 	alice.Send("hi").Refused(t, 429, "rate_limited")
 	w.agents["rates"].NeverReached(t)
+}
+
+// On PostgreSQL, a task's marks come with the task, by a query of their own.
+func TestNamedTaskBringsItsTaintFromPostgres(t *testing.T) {
+	w := taintStart(t, "public_url: http://${LISTEN}\ndatabase: "+pgtest.URL(t)+"\nsecret: a-secret-long-enough-for-any-check", "")
+	alice := w.portal("alice", "travel")
+	task, travel := w.inside(t, alice)
+	w.reaches(t, travel("hotels"), "rooms")
+	w.wantTaint(t, alice.Get(task.TaskID), "hotels")
+	w.wantTaint(t, w.reaches(t, alice, "again", `"referenceTaskIds":["`+task.TaskID+`"]`), "hotels")
+	_, travel = w.inside(t, alice, `"contextId":"`+task.ContextID+`"`)
+	w.held(t, travel("payments"), "pay")
 }

@@ -47,7 +47,7 @@ func (c *Call) lookup(q store.Query) (store.Found, error) {
 	if c.known == nil {
 		c.known = map[store.Key][]store.Mark{}
 	}
-	for _, holder := range q.Holders {
+	for _, holder := range slices.Concat(q.Holders, found.Also) {
 		delete(c.known, holder)
 	}
 	for _, m := range found.Marks {

@@ -52,6 +52,7 @@ func (c *Call) own() error {
 	if c.found.Context != nil {
 		holders = append(holders, c.task.Memory)
 	}
+	holders = slices.DeleteFunc(holders, func(k store.Key) bool { return slices.Contains(c.found.Also, k) })
 	if len(holders) > 0 {
 		if _, err := c.lookup(store.Query{Holders: holders}); err != nil {
 			return err

@@ -113,6 +113,7 @@ func (c *Call) refuse(err error) {
 	for _, name := range replyHeaders { // a refusal has none of the agent's words
 		h.Del(name)
 	}
+	h.Del("Hopguard-Trust")
 	h.Set("Hopguard-Reason", r.fault.Reason)
 	switch r.fault.Reason {
 	case unauthenticated, invalidToken, insufficientScope:

@@ -1,10 +1,8 @@
 package proxy
 
 import (
-	"context"
 	"errors"
 	"io"
-	"math"
 	"net/http"
 	"slices"
 	"time"
@@ -151,9 +149,6 @@ func (c *Call) deliver(events []*wire.Event, outcome bool) (err error) {
 		if c.heldAs.Task != "" && !c.in.Op.Sends() {
 			e = e.AsTask(c.heldAs.Task, c.heldAs.Context) // the caller asked after a task, so a plain message must be one
 		}
-		if !c.replyWriter().Started() {
-			c.w.Header()["Hopguard-Trust"] = untrusted
-		}
 		if err := c.send(e); err != nil {
 			return err
 		}
@@ -170,7 +165,7 @@ func (c *Call) broken(cause error) error {
 }
 
 func (c *Call) send(e *wire.Event) error {
-	if c.in.Op.Streams() && !c.replyWriter().Started() && c.rec.Decision == "allow" {
+	if c.status != 0 && !c.replyWriter().Started() { // the agent has answered
 		c.w.Header()["Hopguard-Trust"] = untrusted
 	}
 	c.limitWrite()
@@ -200,30 +195,4 @@ func (c *Call) replyWriter() *wire.Writer {
 // limitWrite drops a reader that stalls.
 func (c *Call) limitWrite() {
 	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(c.p.Config.Limits.Write))
-}
-
-// watchStream ends c.ctx when the caller's token expires or its authority is revoked, even if the agent is silent.
-func (c *Call) watchStream() {
-	if c.stopWatching != nil {
-		return
-	}
-	ctx, stop := context.WithCancelCause(c.ctx)
-	chain, subject, issuedAt := c.rec.Chain, c.from.Subject, c.from.IssuedAt
-	forget := c.p.Revocations.Follow(func() {
-		if c.p.Revocations.Revoked(chain, subject, issuedAt) {
-			stop(errRevoked)
-		}
-	})
-	life := time.Duration(math.MaxInt64)
-	if c.token != nil || c.ticket != nil {
-		life = time.Until(c.holds.Expiry())
-	}
-	expiry := time.AfterFunc(life, func() {
-		stop(refuse(invalidToken, "the token has expired; subscribe to the task again with a new one"))
-	})
-	c.ctx, c.stopWatching = ctx, func() {
-		forget()
-		expiry.Stop()
-		stop(nil)
-	}
 }

@@ -19,8 +19,6 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-func init() { commands = append(commands, approvalsCommand) }
-
 func approvalsCommand(a *app) *cobra.Command {
 	var all bool
 	list := &cobra.Command{

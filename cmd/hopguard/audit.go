@@ -21,8 +21,6 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-func init() { commands = append(commands, auditCommand) }
-
 func auditCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "audit", Short: "Search, verify and export the record of calls"}
 	cmd.AddCommand(auditListCommand(a), auditShowCommand(a), auditVerifyCommand(a), auditExportCommand(a))

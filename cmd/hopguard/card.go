@@ -18,8 +18,6 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-func init() { commands = append(commands, cardCommand) }
-
 func cardCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "card", Short: "Verify an agent card, or review a change to one"}
 	cmd.AddCommand(cardVerifyCommand(a), cardDiffCommand(a), cardAcceptCommand(a))

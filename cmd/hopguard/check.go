@@ -21,8 +21,6 @@ import (
 	"github.com/hopguard/hopguard/policy"
 )
 
-func init() { commands = append(commands, checkCommand) }
-
 func checkCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "check",

@@ -9,8 +9,6 @@ import (
 	"github.com/hopguard/hopguard/internal/console"
 )
 
-func init() { commands = append(commands, consoleCommand) }
-
 func consoleCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "console",

@@ -9,8 +9,6 @@ import (
 	"github.com/hopguard/hopguard/internal/demo"
 )
 
-func init() { commands = append(commands, demoCommand) }
-
 func demoCommand(a *app) *cobra.Command {
 	var stay bool
 	cmd := &cobra.Command{

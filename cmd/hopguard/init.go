@@ -25,8 +25,6 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
-func init() { commands = append(commands, initCommand) }
-
 const initListen = "127.0.0.1:8700"
 
 func initCommand(a *app) *cobra.Command {

@@ -6,8 +6,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, keysCommand) }
-
 func keysCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "keys", Short: "Manage hopguard's signing keys"}
 	cmd.AddCommand(&cobra.Command{

@@ -21,8 +21,10 @@ import (
 // version is set by release builds. Others take it from the module.
 var version string
 
-// commands is filled by the file of each command.
-var commands []func(*app) *cobra.Command
+var commands = []func(*app) *cobra.Command{
+	demoCommand, serveCommand, initCommand, checkCommand, tokenCommand, cardCommand,
+	policyCommand, auditCommand, approvalsCommand, revokeCommand, keysCommand, consoleCommand,
+}
 
 // errFailed gives exit status 1 when the command has already said why.
 var errFailed = errors.New("failed")

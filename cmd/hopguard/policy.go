@@ -16,8 +16,6 @@ import (
 	"github.com/hopguard/hopguard/policy"
 )
 
-func init() { commands = append(commands, policyCommand) }
-
 func policyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "policy", Short: "Test, try and replay Rego policies"}
 	cmd.AddCommand(&cobra.Command{

@@ -14,8 +14,6 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
-func init() { commands = append(commands, revokeCommand) }
-
 func revokeCommand(a *app) *cobra.Command {
 	var chain, subject, issuer string
 	cmd := &cobra.Command{

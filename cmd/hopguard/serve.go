@@ -18,8 +18,6 @@ import (
 	"github.com/hopguard/hopguard/internal/server"
 )
 
-func init() { commands = append(commands, serveCommand) }
-
 func serveCommand(a *app) *cobra.Command {
 	var (
 		f     config.Flags

@@ -11,8 +11,6 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
-func init() { commands = append(commands, tokenCommand) }
-
 func tokenCommand(a *app) *cobra.Command {
 	var (
 		subject, agent, life string

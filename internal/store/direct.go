@@ -37,10 +37,12 @@ func plan(group []*request, now time.Time) []statement {
 			marks = append(marks, markWrite{markID{q.Count, counterName}, r.increment(now)})
 		}
 		for _, id := range q.Tasks {
-			reads = append(reads, selectTask(rowKey(q.Agent, id), scanTask(r.foundTask(id))))
+			key := rowKey(q.Agent, id)
+			reads = append(reads, selectTask(key, scanTask(r.foundTask(id))), r.selectMarksOf(`tasks t WHERE key = $1`, now, key))
 		}
 		if q.Context != "" {
-			reads = append(reads, r.selectContext())
+			context := r.selectContext()
+			reads = append(reads, context, r.selectMarksOf(inContext, now, context.args...))
 		}
 		for _, holder := range q.Holders {
 			if askers[holder] = append(askers[holder], r); len(askers[holder]) > 1 {
@@ -77,4 +79,31 @@ func (o ownership) compare(p ownership) int {
 		return cmp.Compare(o.place, p.place)
 	}
 	return cmp.Compare(o.task, p.task)
+}
+
+// selectMarksOf finds the marks of a task's Memory and Handle, which end its body. A holder with none gives one empty row.
+func (r *request) selectMarksOf(task string, now time.Time, args ...any) statement {
+	var first []Key // holders that no other statement of this request reads
+	return statement{
+		sql: `WITH t AS (SELECT t.body FROM ` + task + `),
+			h AS (SELECT substr(body, length(body) - 31, 16) AS holder FROM t UNION SELECT substr(body, length(body) - 15, 16) FROM t)
+			SELECT h.holder, coalesce(m.name, h.holder), coalesce(m.expires, 0), coalesce(m.value, h.holder)
+			FROM h LEFT JOIN marks m ON m.holder = h.holder`,
+		args: args,
+		scan: func(row scanner) error {
+			var holder, name []byte
+			var m markRow
+			if err := row.Scan(&holder, &name, &m.expires, &m.value); err != nil {
+				return err
+			}
+			m.markID = markID{Key(holder), string(name)}
+			if !slices.Contains(r.found.Also, m.holder) && !slices.Contains(r.query.Holders, m.holder) {
+				r.found.Also, first = append(r.found.Also, m.holder), append(first, m.holder)
+			}
+			if m.expires > now.UnixMicro() && slices.Contains(first, m.holder) {
+				r.found.addMark(&m)
+			}
+			return nil
+		},
+	}
 }

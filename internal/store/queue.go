@@ -25,7 +25,10 @@ type Found struct {
 	Tasks   []Task // those that exist, whoever owns them
 	Context *Task  // any row of the owner in that context
 	Marks   []Mark // those that have not expired
-	Count   int
+	// Also lists holders besides the query's whose marks are in Marks. Where asking
+	// again would cost a round trip, these are the Memory and Handle of the rows found.
+	Also  []Key
+	Count int
 }
 
 // A Change is stored whole or not at all, but see Commit.

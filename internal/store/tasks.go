@@ -148,11 +148,12 @@ func selectTask(key int64, scan func(scanner) error) statement {
 	return statement{sql: `SELECT ` + taskColumns + ` FROM tasks t WHERE key = $1`, args: []any{key}, scan: scan}
 }
 
+const inContext = `owned o JOIN tasks t ON t.key = o.task WHERE o.place = $1 AND t.owner = $2 AND t.context = $3 LIMIT 1`
+
 func (r *request) selectContext() statement {
 	owner := string(r.query.Owner[:])
 	return statement{
-		sql: `SELECT ` + taskColumns + ` FROM owned o JOIN tasks t ON t.key = o.task
-			WHERE o.place = $1 AND t.owner = $2 AND t.context = $3 LIMIT 1`,
+		sql:  `SELECT ` + taskColumns + ` FROM ` + inContext,
 		args: []any{place(owner, r.query.Context), blob(owner), blob(r.query.Context)},
 		scan: scanTask(r.foundContext),
 	}
