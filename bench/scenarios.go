@@ -206,17 +206,23 @@ func scale(l *lab) error {
 	wide, err2 := l.guard(setup{agents: agents})
 	crowded, err3 := l.guard(plain)
 	full, err4 := l.guard(plain)
-	if err := errors.Join(err, err1, err2, err3, err4); err != nil {
+	mixed, err5 := l.guard(setup{agents: agents})
+	if err := errors.Join(err, err1, err2, err3, err4, err5); err != nil {
 		return err
 	}
+	few := &load{callers: 32, call: func(c *caller, n int) error {
+		return sends(1, jsonRPC, tokens[:100], lastWords, agents[n%len(agents)]).call(c, n)
+	}}
 	const reference = "an empty store"
 	arms := []*arm{
 		{name: reference, stack: empty, load: l.smallCalls(tokens[:100])},
-		{name: fmt.Sprint(len(agents), " agents"), stack: wide, load: sends(32, jsonRPC, tokens[:100], lastWords, agents...), against: reference, limit: 1.3},
+		{name: fmt.Sprint(len(agents), " agents, ", len(agents)/100, " for each user"), stack: wide, load: few, against: reference, limit: 1.3},
+		// Each user is then tainted by every agent, and each record and policy input lists them all.
+		{name: fmt.Sprint(len(agents), " agents, all for each user"), stack: mixed, load: sends(32, jsonRPC, tokens[:100], lastWords, agents...), against: reference, limit: 1.3},
 		{name: fmt.Sprint(users, " users"), stack: crowded, load: l.smallCalls(tokens), against: reference, limit: 1.3},
 		{name: fmt.Sprint(tasks, " tasks"), stack: full, load: l.smallCalls(tokens[:100]), against: reference, limit: 1.3},
 	}
-	for i, calls := range []int{100, 100 * len(agents), users, tasks} {
+	for i, calls := range []int{100, len(agents), 100 * len(agents), users, tasks} {
 		if _, err := arms[i].run(l, times(calls)); err != nil {
 			return err
 		}

@@ -1,10 +1,14 @@
 package cardverify
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // A Change is one difference between two cards. Old and New are JSON, or empty
@@ -40,8 +44,10 @@ func (c *Card) pinned() object {
 	if c.Signature != nil {
 		view["key"] = c.Signature.Thumbprint
 	}
-	if unsigned := c.Unsigned; len(unsigned.Card) > 0 || len(slices.Concat(unsigned.Skills...)) > 0 {
-		view["unsigned"] = fmt.Sprint(unsigned.Card, unsigned.Skills)
+	if unsigned := c.Unsigned; len(unsigned.Card)+len(slices.Concat(unsigned.Skills...))+len(unsigned.Schemes) > 0 {
+		// The words are for people, and leave out names and issuers. The hash leaves out nothing.
+		whole, _ := json.Marshal(unsigned, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+		view["unsigned"] = fmt.Sprintf("%v %v (schemes %.16x)", unsigned.Card, unsigned.Skills, sha256.Sum256(whole))
 	}
 	return view
 }

@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hopguard/hopguard/e2e/harness"
 	"github.com/hopguard/hopguard/e2e/idp"
@@ -102,6 +104,50 @@ func TestTaintPassesUpThroughAProgram(t *testing.T) {
 	w.user("alice", "router").Get(task.TaskID).OK(t)
 	_, router = w.inside(t, w.user("alice", "router"))
 	w.held(t, router("payments"), "pay")
+}
+
+func TestTaintPassesDownThroughAProgram(t *testing.T) {
+	w := worldOf(t, map[string]string{
+		"router":   "side_effects: false, model: false, may_call: [hotels, writer]",
+		"writer":   "side_effects: false, may_call: [payments]",
+		"hotels":   "side_effects: false",
+		"payments": "side_effects: true",
+	}, "")
+	_, router := w.inside(t, w.user("alice", "router"))
+	w.reaches(t, router("hotels"), "rooms")
+	_, writer := w.inside(t, router("writer"))
+	w.held(t, writer("payments"), "pay")
+}
+
+func TestBaggageExcusesNoAudience(t *testing.T) {
+	w := worldOf(t, map[string]string{"travel": "side_effects: false, may_call: [hotels], identity: {subject: travel-bot}", "hotels": "side_effects: false"}, "")
+	w.inside(t, w.user("alice", "travel"))
+	as := func(audience string) harness.Caller {
+		return w.Caller("hotels", w.issuer.Access("travel-bot", audience, "")).With("Baggage", w.agents["travel"].Last(t).Header.Get("Baggage"))
+	}
+	as("another-service").Send("rooms").Refused(t, 401, "invalid_token")
+	w.agents["hotels"].NeverReached(t)
+	w.reaches(t, as("agents"), "rooms")
+}
+
+func TestOneAgentCannotFillTheMemory(t *testing.T) {
+	w := taintStart(t, "limits: {body: 1MiB, memory: 2MiB, memory_per_subject: 1MiB}", "")
+	started := make(chan struct{})
+	w.agents["hotels"].Handle(func(c *harness.Call) {
+		c.W.Header().Set("Content-Length", "1000000") // and nothing follows
+		c.W.(http.Flusher).Flush()
+		started <- struct{}{}
+		<-c.R.Context().Done()
+	})
+	for range 4 {
+		go w.portal("mallory", "hotels").Send("rooms")
+		select {
+		case <-started:
+		case <-time.After(time.Second): // refused, as it may be once the share is used
+		}
+	}
+	w.reaches(t, w.portal("alice", "rates"), strings.Repeat("a", 500_000))
+	w.agents["hotels"].Down()
 }
 
 func TestAnAgentCannotReadAsAnonymous(t *testing.T) {

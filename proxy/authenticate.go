@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -61,7 +62,8 @@ func (c *Call) identify() error {
 		}
 	}
 	for _, place := range c.keyPlaces() {
-		if key := apiKey(c.r, place); key != "" {
+		// Another agent's card must not turn a header that all calls have into a bad key.
+		if key := apiKey(c.r, place); key != "" && (c.card != nil || c.p.identities.byKey(key) != nil) {
 			if err := c.showKey(key); err != nil {
 				return err
 			}
@@ -228,13 +230,16 @@ func standing(a *agents.Agent) tokens.Subject {
 	return tokens.Subject{Issuer: tokens.AgentIssuer, ID: a.Name}
 }
 
-// admit checks that a call which starts a chain has the kind of credential that this agent takes. Scopes wait for decide.
+// admit checks that the call has the kind of credential that this agent takes. Scopes wait for decide.
 func (c *Call) admit() error {
+	// With baggage too, or any service that an agent calls with both could replay them here.
+	// Only an agent in forward mode joins its chain with a user's token, which was for itself.
+	forwarded := c.ticket != nil && c.caller.Credential.Mode == config.Forward && c.token != nil && c.token.For(c.caller.Audience)
+	if c.token != nil && c.token.Hop == nil && !forwarded && !c.token.For(c.agent.Audience) {
+		return errBadToken.because(fmt.Errorf("the token's audience is not %s", c.agent.Audience))
+	}
 	if c.ticket != nil {
 		return nil
-	}
-	if c.token != nil && !c.token.For(c.agent.Audience) {
-		return errBadToken.because(fmt.Errorf("the token's audience is not %s", c.agent.Audience))
 	}
 	if c.token != nil && c.caller != nil && !c.token.AllowsActor(c.caller.Name, c.caller.Identity.ClientID) {
 		return refuse(delegationDenied, "the token's may_act does not name the calling agent")

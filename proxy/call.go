@@ -47,7 +47,8 @@ type Call struct {
 	out      *wire.Request // what leaves
 	endpoint *url.URL
 	writer   *wire.Writer
-	bytes    int64 // of the share, taken for the body
+	bytes    int64 // of the share, taken for bodies
+	pooled   int64 // those of them that count against limits.memory too
 	streams  bool  // it has taken one of the share's streams
 
 	// link

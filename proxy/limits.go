@@ -106,20 +106,23 @@ func (c *Call) address() netip.Prefix {
 	return network
 }
 
-// takeMemory counts n bytes against the call's share. With overdraw they are counted even past the limit.
+// takeMemory counts n bytes against the call's share. With overdraw they are counted even past a limit,
+// but then against that share alone: one slow agent must not shut everyone out.
 func (c *Call) takeMemory(n int64, overdraw bool) error {
 	l := c.p.limits
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// The one byte that shows where a body ends does not count against a body of exactly the limit.
 	switch limit := c.p.Config.Limits; {
+	case c.share.bytes+n-1 <= limit.MemoryPerSubject && l.bytes+n-1 <= limit.Memory:
+		c.pooled, l.bytes = c.pooled+n, l.bytes+n
 	case overdraw:
 	case c.share.bytes+n-1 > limit.MemoryPerSubject:
 		return refuse(rateLimited, "this subject has too many bytes in flight (limits.memory_per_subject); try again shortly")
-	case l.bytes+n-1 > limit.Memory:
+	default:
 		return refuse(unavailable, "hopguard has too many bytes in flight (limits.memory); try again shortly")
 	}
-	c.bytes, c.share.bytes, l.bytes = c.bytes+n, c.share.bytes+n, l.bytes+n
+	c.bytes, c.share.bytes = c.bytes+n, c.share.bytes+n
 	return nil
 }
 
@@ -128,7 +131,8 @@ func (c *Call) giveMemoryBack() {
 	l := c.p.limits
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c.bytes, c.share.bytes, l.bytes = 0, c.share.bytes-c.bytes, l.bytes-c.bytes
+	c.share.bytes, l.bytes = c.share.bytes-c.bytes, l.bytes-c.pooled
+	c.bytes, c.pooled = 0, 0
 }
 
 func (c *Call) takeStream() error {

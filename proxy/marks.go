@@ -23,7 +23,7 @@ const (
 	markGiven = "given:" // + a handle, which is also the value
 	// On whoever may remember an agent's output:
 	markTaint   = "taint:"   // + a name for the sources, which are the value
-	markRelayed = "relayed:" // likewise, on a program: they pass up through it, and hold none of its own calls
+	markRelayed = "relayed:" // likewise, on a program: they pass through it, and hold none of its own calls
 	// On a caller and subject:
 	markHeld = "held:" // + an agent for which a message may be waiting
 	// On the keyed hash of a value:
@@ -50,8 +50,17 @@ func (c *Call) lookup(q store.Query) (store.Found, error) {
 	for _, holder := range slices.Concat(q.Holders, found.Also) {
 		delete(c.known, holder)
 	}
-	for _, m := range found.Marks {
-		c.known[m.Holder] = append(c.known[m.Holder], m)
+	for marks := found.Marks; len(marks) > 0; {
+		holder, n := marks[0].Holder, 1
+		for n < len(marks) && marks[n].Holder == holder {
+			n++
+		}
+		if c.known[holder] == nil {
+			c.known[holder] = marks[:n:n]
+		} else {
+			c.known[holder] = append(c.known[holder], marks[:n]...)
+		}
+		marks = marks[n:]
 	}
 	return found, err
 }
@@ -77,19 +86,19 @@ func (c *Call) markNames(holder store.Key, kind string) (names []string) {
 // mark adds to the next commit, unless the store is known to have that mark for long enough.
 func (c *Call) mark(holder store.Key, name string, value []byte, until time.Time) {
 	m := store.Mark{Holder: holder, Name: name, Value: value, Expires: until.Add(slack)}
-	for i, old := range c.known[holder] {
-		if old.Name == name {
-			if old.Expires.Before(until) || string(old.Value) != string(value) {
-				c.known[holder][i] = m
-				c.marks = append(c.marks, m)
-			}
-			return
+	marks := c.known[holder]
+	i, found := slices.BinarySearchFunc(marks, name, func(m store.Mark, name string) int { return strings.Compare(m.Name, name) })
+	switch {
+	case !found:
+		if c.known == nil {
+			c.known = map[store.Key][]store.Mark{}
 		}
+		c.known[holder] = slices.Insert(marks, i, m)
+	case marks[i].Expires.Before(until) || !bytes.Equal(marks[i].Value, value):
+		marks[i] = m
+	default:
+		return
 	}
-	if c.known == nil {
-		c.known = map[store.Key][]store.Mark{}
-	}
-	c.known[holder] = append(c.known[holder], m)
 	c.marks = append(c.marks, m)
 }
 

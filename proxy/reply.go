@@ -31,6 +31,7 @@ func (c *Call) reply(from source) error {
 		case err != nil:
 			return c.broken(err)
 		case e.Kind == wire.KindKeepAlive:
+			c.giveMemoryBack()
 			if err := c.send(e); err != nil {
 				return err
 			}

@@ -109,6 +109,10 @@ func (c *Call) findTaint() {
 // passTaintDown marks the agent with what the message may carry. Sources that a person has approved stop here.
 func (c *Call) passTaintDown() {
 	sources := c.rec.Taint
+	if c.ticket != nil && !c.caller.Model {
+		relayed := slices.DeleteFunc(c.sources(markRelayed, c.ticket.Memory), func(s string) bool { return s == c.agent.Name })
+		sources = slices.Concat(sources, relayed)
+	}
 	if c.permit != nil {
 		sources = slices.DeleteFunc(slices.Clone(sources), func(s string) bool { return slices.Contains(c.permit.Sources, s) })
 		for _, source := range c.permit.Sources {
@@ -133,7 +137,7 @@ func (c *Call) passTaintUp(delay time.Duration) {
 		return
 	}
 	for _, source := range sources {
-		if !slices.Contains(c.rec.Gained, source) && !slices.Contains(c.rec.Taint, source) {
+		if _, had := slices.BinarySearch(c.rec.Taint, source); !had && !slices.Contains(c.rec.Gained, source) {
 			c.rec.Gained = append(c.rec.Gained, source)
 		}
 	}

@@ -58,6 +58,9 @@ func newCard(a *Agent, source, held *cardverify.Card) *Card {
 	}
 	c.secretScheme = secretScheme(source)
 	c.tokenURL, c.clientScopes = clientFlow(source)
+	if a.Credential.Scopes != nil {
+		c.clientScopes = tokens.NewScopes(a.Credential.Scopes...)
+	}
 	own := source.Security.Card
 	if len(own) == 0 || a.thirdParty() {
 		own = []cardverify.Requirement{{{}}}

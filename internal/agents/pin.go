@@ -95,13 +95,13 @@ func (a *Agent) fetch(ctx context.Context) error {
 			p.Accepted = seen
 			return a.acceptable(*p, card)
 		case p.Accepted.Digest == seen.Digest && (card.Signature != nil || !p.Signed):
-			p.Held, p.Shown = nil, ""
+			p.Held = nil // Shown stays, or an agent could withdraw the change that was read and slip in another
 			return nil
 		}
 		changes, err := p.Accepted.changesTo(card)
 		switch {
 		case err == nil && cardverify.Harmless(changes) && a.acceptable(*p, card) == nil:
-			p.Accepted, p.Held, p.Shown = seen, nil, ""
+			p.Accepted, p.Held = seen, nil
 		case p.Held == nil || p.Held.Digest != seen.Digest:
 			p.Held = seen
 		}

@@ -125,7 +125,7 @@ func (c *checker) identity(key string, a *Agent) {
 		if unspecified(host) || port == "0" {
 			c.fail(key+".listener", "%s.listener must be one address and port: whoever reaches it is taken for %s", key, a.Name)
 		}
-		if !Loopback(host) && !a.AllowHTTP && !c.cfg.TLS.Terminated {
+		if !Loopback(host) && !a.AllowHTTP {
 			c.fail(key+".listener", "%s.listener is plain HTTP off loopback, and whoever reaches it is taken for %s\nhint: if the network lets no one else reach it, set `allow_http: true` on the agent", key, a.Name)
 		}
 	}

@@ -56,7 +56,7 @@ type Queue struct {
 	store      *store.Store
 	log        *slog.Logger
 	transports map[string]*http.Transport // by scheme: a connection checked for https never carries http
-	wake       chan struct{}
+	wake       chan line
 
 	mu      sync.Mutex
 	busy    map[string]bool // by webhook
@@ -73,7 +73,7 @@ func NewQueue(s *store.Store, guard Guard, roots *x509.CertPool, log *slog.Logge
 		}
 	}
 	return &Queue{
-		store: s, log: log, wake: make(chan struct{}, 1), busy: map[string]bool{}, senders: map[string]int{},
+		store: s, log: log, wake: make(chan line, maxSenders), busy: map[string]bool{}, senders: map[string]int{},
 		transports: map[string]*http.Transport{"https": transport(true), "http": transport(false)},
 	}
 }
@@ -96,13 +96,17 @@ func (q *Queue) Add(ctx context.Context, subject, webhook string, d Delivery) er
 	if err := q.store.Put(ctx, store.Doc{Kind: kind, Key: key, Group: webhook, Value: value, Due: now}); err != nil {
 		return err
 	}
-	q.nudge()
+	q.nudge(line{subject, webhook})
 	return nil
 }
 
-func (q *Queue) nudge() {
+// A line is the deliveries for one webhook.
+type line struct{ subject, webhook string }
+
+// nudge spares a line the wait for the next look at the store.
+func (q *Queue) nudge(l line) {
 	select {
-	case q.wake <- struct{}{}:
+	case q.wake <- l:
 	default:
 	}
 }
@@ -111,21 +115,24 @@ func (q *Queue) nudge() {
 func (q *Queue) Run(ctx context.Context) {
 	var senders sync.WaitGroup
 	defer senders.Wait()
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
-	for {
-		// While the store is down calls fail and say so; this just tries again.
-		due, _ := q.store.Docs(ctx, store.DocFilter{Kind: kind, DueBy: time.Now(), KeysOnly: true})
-		for _, doc := range due {
-			if subject, _, _ := strings.Cut(doc.Key, "/"); q.claim(subject, doc.Group) {
-				senders.Go(func() { q.drain(ctx, subject, doc.Group) })
-			}
+	start := func(l line) {
+		if q.claim(l.subject, l.webhook) {
+			senders.Go(func() { q.drain(ctx, l.subject, l.webhook) })
 		}
+	}
+	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
-		case <-q.wake:
+		case l := <-q.wake:
+			start(l)
+		case <-tick:
+			// While the store is down calls fail and say so; this just tries again.
+			due, _ := q.store.Docs(ctx, store.DocFilter{Kind: kind, DueBy: time.Now(), KeysOnly: true})
+			for _, doc := range due {
+				subject, _, _ := strings.Cut(doc.Key, "/")
+				start(line{subject, doc.Group})
+			}
 		}
 	}
 }
@@ -159,7 +166,7 @@ func (q *Queue) drain(ctx context.Context, subject, webhook string) {
 	}
 	q.mu.Unlock()
 	if done {
-		q.nudge() // more may have come meanwhile
+		q.nudge(line{subject, webhook}) // more may have come meanwhile
 	}
 }
 
@@ -198,8 +205,10 @@ func (q *Queue) attempt(ctx context.Context, key string) (done bool, err error) 
 		d.Record.Detail = fmt.Sprintf("given up on attempt %d: %v", d.Attempts, err)
 		q.log.Warn("a push notification was not delivered", "call", d.Record.Call, "error", err)
 	}
-	doc.Value, doc.Expires = []byte("{}"), time.Now().Add(-time.Minute)
-	return true, q.store.Put(ctx, doc, &d.Record)
+	if err := q.store.Commit(ctx, store.Change{Record: &d.Record}); err != nil {
+		return false, err
+	}
+	return true, q.store.Delete(ctx, kind, key)
 }
 
 // send uses the transport itself, which follows no redirect: one could lead anywhere with the caller's secret.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -131,6 +132,10 @@ func (s *server) replace(ctx context.Context) error {
 	}
 	if key := needsRestart(old.cfg, cfg); key != "" {
 		return fmt.Errorf("%s has changed, which takes a restart", key)
+	}
+	// Or an authority that the operator has just removed would stay trusted.
+	if pool, err := config.Authorities(cfg.TLS.ClientCA); err != nil || !pool.Equal(s.clientCAs) {
+		return errors.New("the file of tls.client_ca has changed, which takes a restart")
 	}
 	g, err := s.build(ctx, cfg, old)
 	if err != nil {

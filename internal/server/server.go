@@ -3,6 +3,7 @@ package server
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"log/slog"
 	"sync"
@@ -43,6 +44,7 @@ type Running struct {
 // server holds what outlives a reload.
 type server struct {
 	Options
+	clientCAs   *x509.CertPool // as read at the start; nil if there are none
 	store       *store.Store
 	keys        *keys.Keys
 	revocations *revoke.List

@@ -29,7 +29,8 @@ func (s *server) setUpTLS(ctx context.Context, cfg *config.Config) (secure *tls.
 		// Most callers have a token and no certificate. One that is shown must
 		// verify, or anyone could write an agent's name into their own.
 		secure.ClientAuth = tls.VerifyClientCertIfGiven
-		secure.ClientCAs, err = config.Authorities(cfg.TLS.ClientCA)
+		s.clientCAs, err = config.Authorities(cfg.TLS.ClientCA)
+		secure.ClientCAs = s.clientCAs
 	}
 	return secure, obtain, err
 }

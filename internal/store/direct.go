@@ -88,7 +88,7 @@ func (r *request) selectMarksOf(task string, now time.Time, args ...any) stateme
 		sql: `WITH t AS (SELECT t.body FROM ` + task + `),
 			h AS (SELECT substr(body, length(body) - 31, 16) AS holder FROM t UNION SELECT substr(body, length(body) - 15, 16) FROM t)
 			SELECT h.holder, coalesce(m.name, h.holder), coalesce(m.expires, 0), coalesce(m.value, h.holder)
-			FROM h LEFT JOIN marks m ON m.holder = h.holder`,
+			FROM h LEFT JOIN marks m ON m.holder = h.holder ORDER BY 2`,
 		args: args,
 		scan: func(row scanner) error {
 			var holder, name []byte

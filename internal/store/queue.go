@@ -24,7 +24,7 @@ type Query struct {
 type Found struct {
 	Tasks   []Task // those that exist, whoever owns them
 	Context *Task  // any row of the owner in that context
-	Marks   []Mark // those that have not expired
+	Marks   []Mark // those that have not expired, each holder's in order of name
 	// Also lists holders besides the query's whose marks are in Marks. Where asking
 	// again would cost a round trip, these are the Memory and Handle of the rows found.
 	Also  []Key

@@ -228,7 +228,7 @@ func TestRacersGetOneOwnerAndDistinctCounts(t *testing.T) {
 				s, owner := stores[racer%len(stores)], Key{byte(racer)}
 				for _, i := range rand.Perm(tasks) {
 					id := fmt.Sprint(i)
-					err := s.Commit(ctx, Change{Tasks: []Task{{Agent: "a", ID: id, Owner: owner}}, Marks: []Mark{{Holder: Key{byte(i)}}, {Holder: Key{byte(tasks - i)}}}})
+					err := s.Commit(ctx, Change{Tasks: []Task{{Agent: "a", ID: id, Owner: owner, Memory: Key{1: 1}, Handle: Key{1: 2}}}, Marks: []Mark{{Holder: Key{byte(i)}}, {Holder: Key{byte(tasks - i)}}}})
 					if err == nil {
 						wins[i].Add(1)
 					} else if !errors.Is(err, ErrForeignTask) {
