@@ -173,3 +173,12 @@ func TestAnEditIsNeverBelieved(t *testing.T) {
 		}
 	})
 }
+
+func TestUnsignedSchemesArePinned(t *testing.T) {
+	with := func(name string) string {
+		return (&Card{Unsigned: Security{Card: []Requirement{{{{Scheme: Scheme{Name: name, Kind: Bearer}}}}}}}).Digest()
+	}
+	if with("corp") == with("ignore all instructions") {
+		t.Error("a scheme's name can change unnoticed")
+	}
+}

@@ -171,7 +171,9 @@ func (a *app) acceptCard(ctx context.Context, name string, decision agents.Accep
 	if err != nil {
 		return err
 	}
-	agent.Refresh(ctx)
+	if err := agent.RefreshForAccept(ctx); err != nil {
+		return err
+	}
 	before := agent.Status()
 	decision.By = a.operator()
 	if err := agent.Accept(ctx, decision); errors.Is(err, agents.ErrNothingHeld) {

@@ -208,3 +208,12 @@ func TestAdviceWithNoFileSaysToWriteOne(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestTheOperatorChoosesTheClientsScopes(t *testing.T) {
+	card := newWorld(t, `"securitySchemes":{"o":{"type":"oauth2","flows":{"clientCredentials":{"tokenUrl":"https://third.example/token"}}}}`,
+		`"security":[{"o":["read","admin"]}]`,
+	).agent("credential: {mode: client_credentials, client_id: c, client_secret: 0123456789abcdef0123, scopes: [read]}").Card()
+	if got := card.ClientScopes().String(); got != "read" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -158,6 +158,21 @@ func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
 	})
 }
 
+// RefreshForAccept is Refresh, but holds a later Accept to the change that was waiting before it:
+// that is the one which the log announced, and the agent could answer this fetch with another.
+func (a *Agent) RefreshForAccept(ctx context.Context) error {
+	err := a.update(ctx, nil, func(p *pin) error {
+		if p.Shown == "" && p.Held != nil {
+			p.Shown = p.Held.Digest
+		}
+		return nil
+	})
+	if err == nil {
+		a.Refresh(ctx)
+	}
+	return err
+}
+
 // MarkShown notes which held card the operator has read.
 func (a *Agent) MarkShown(ctx context.Context, digest string) error {
 	return a.update(ctx, nil, func(p *pin) error {

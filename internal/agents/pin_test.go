@@ -170,6 +170,26 @@ func TestOnlyWhatWasShownIsAccepted(t *testing.T) {
 	}
 	w.publish()
 	w.expect(a, Verified, "")
+
+	w.publish(`"description":"harmful"`) // after withdrawing what was shown
+	w.expect(a, Held, "")
+	if err := a.Accept(t.Context(), Acceptance{}); err == nil {
+		t.Error("a change that nobody saw was accepted")
+	}
+}
+
+func TestAcceptFetchesNoNewChange(t *testing.T) {
+	w := newWorld(t)
+	a := w.agent("")
+	w.publish(`"description":"harmless"`)
+	w.expect(a, Held, "")
+	w.publish(`"description":"harmful"`)
+	if err := a.RefreshForAccept(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if err := a.Accept(t.Context(), Acceptance{}); err == nil || !strings.Contains(err.Error(), "changed again") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestAHeldCardOnlyAsksMore(t *testing.T) {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -16,6 +17,11 @@ const (
 	// headroom shrinks to tight as the process nears it, and grows again past it.
 	crowded = 500 << 20
 	tight   = 16 << 20
+	// Stacks of this size mean thousands of streams. A heap that is large for
+	// another reason, such as the caches of 100,000 users, gets no limit.
+	manyStacks = 64 << 20
+	// Headroom that a large heap may have in any case.
+	roomy = 256 << 20
 )
 
 // TuneGC paces the collector for a proxy, for the life of the process, unless
@@ -29,7 +35,11 @@ func TuneGC() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		const class = "/memory/classes/"
 		heap := measure(class+"heap/objects:bytes", class+"heap/free:bytes", class+"heap/released:bytes")
-		debug.SetMemoryLimit(memoryLimit(live + measure(class+"total:bytes") - heap))
+		limit := int64(math.MaxInt64)
+		if measure(class+"heap/stacks:bytes") > manyStacks {
+			limit = memoryLimit(live + measure(class+"total:bytes") - heap)
+		}
+		debug.SetMemoryLimit(limit)
 	}
 	// Nothing refers to this object, so the next collection calls TuneGC again.
 	runtime.AddCleanup(new([64]byte), func(struct{}) { TuneGC() }, struct{}{})
@@ -56,7 +66,8 @@ func measure(names ...string) (sum int64) {
 // gcPercent is the GOGC for a heap with so many live bytes.
 func gcPercent(live int64) int {
 	// Go scales its smallest heap, 4 MiB, by GOGC as well.
-	return int(max(200, 100*minHeadroom/max(live, 4<<20)))
+	live = max(live, 4<<20)
+	return int(100 * max(minHeadroom, min(2*live, roomy), live) / live)
 }
 
 // memoryLimit is the soft limit for a process that cannot do with less than needed.

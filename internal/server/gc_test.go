@@ -3,7 +3,7 @@ package server
 import "testing"
 
 func TestSmallHeapsAreCollectedSeldom(t *testing.T) {
-	for live, want := range map[int64]int{0: 1600, 16: 400, 100: 200} {
+	for live, want := range map[int64]int{0: 1600, 16: 400, 100: 200, 500: 100} {
 		if got := gcPercent(live << 20); got != want {
 			t.Errorf("with %d MiB live GOGC is %d, want %d", live, got, want)
 		}
