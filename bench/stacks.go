@@ -79,7 +79,12 @@ func serveBare(address, upstream string) error {
 		Transport:  &http.Transport{MaxIdleConnsPerHost: 1000, DisableCompression: true},
 		BufferPool: &buffers{sync.Pool{New: func() any { return new([32 << 10]byte) }}},
 	}
-	return (&http.Server{Addr: address, Handler: proxy, ReadHeaderTimeout: time.Minute}).ListenAndServe()
+	duplex := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Or a quick reply closes the request's body while the transport still reads it, which breaks the stream.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, r)
+	})
+	return (&http.Server{Addr: address, Handler: duplex, ReadHeaderTimeout: time.Minute}).ListenAndServe()
 }
 
 type buffers struct{ pool sync.Pool }
