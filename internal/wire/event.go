@@ -131,6 +131,10 @@ func (e *Event) unwrap() error {
 	if e.body == nil {
 		return errNotEvent
 	}
+	// GetTask passes it on bare, where only its status shows what it is.
+	if e.Kind == KindTask && !e.body.get("status").is('{') {
+		return errors.New("the task has no status")
+	}
 	return nil
 }
 
