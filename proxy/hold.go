@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/approvals"
+	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/wire"
 )
 
@@ -230,9 +231,9 @@ func (c *Call) settle() error {
 
 func (c *Call) noteHold() {
 	a := c.approval
-	c.rec.Approval, c.rec.DecidedBy, c.rec.Decision = a.ID, a.DecidedBy, "allow"
+	c.rec.Approval, c.rec.DecidedBy, c.rec.Decision = a.ID, a.DecidedBy, audit.Allow
 	if c.in.Op.Sends() {
-		c.rec.Decision, c.rec.Reason, c.rec.Detail = "hold", "approval_required", strings.Join(a.Reasons, "; ")
+		c.rec.Decision, c.rec.Reason, c.rec.Detail = audit.Hold, "approval_required", strings.Join(a.Reasons, "; ")
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // maxLife bounds an authority that its owner does not renew.
-const maxLife = time.Hour
+const maxLife = tokens.MaxHopLife
 
 // An authority is what an agent may pass on while it works on one task.
 type authority struct {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/wire"
@@ -40,7 +41,7 @@ func (c *Call) notified(secret string) error {
 	}
 	events = append(events, c.flush()...)
 	c.noteFindings()
-	c.rec.Decision = "allow"
+	c.rec.Decision = audit.Allow
 	if err := c.recordOutcome(http.StatusAccepted); err != nil {
 		c.rec.Decision = ""
 		return err

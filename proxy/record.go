@@ -16,7 +16,7 @@ import (
 
 // record stores the call, and all that the agent's own calls will be judged by, before the agent sees any of it.
 func (c *Call) record() error {
-	c.rec.Decision, c.rec.Reason, c.rec.Detail, c.rec.Status = "allow", "", "", 0
+	c.rec.Decision, c.rec.Reason, c.rec.Detail, c.rec.Status = audit.Allow, "", "", 0
 	c.rec.ScopesGranted = c.grant.Scopes().List()
 	c.rec.Credential = c.agent.Credential.Mode
 	c.rec.Unnarrowed = c.agent.Credential.Mode == config.Forward
@@ -50,7 +50,7 @@ func (c *Call) recordOutcome(status int) error {
 // recordRefusal counts, past a rate, those of callers with no valid credential: they could fill the disk.
 func (c *Call) recordRefusal(status int) error {
 	c.rec.Status = status
-	if stranger := c.caller == nil && c.token == nil; stranger && c.rec.Decision != "allow" && !c.p.limits.strangers.Allow() {
+	if stranger := c.caller == nil && c.token == nil; stranger && c.rec.Decision != audit.Allow && !c.p.limits.strangers.Allow() {
 		c.p.limits.counted.Add(1)
 		c.p.Metrics.Unrecorded(c.rec.Reason)
 		return nil
@@ -67,7 +67,7 @@ func (p *Proxy) recordCounted(ctx context.Context) {
 	}
 	now := time.Now()
 	err := p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: &audit.Record{
-		Call: audit.NewID(now), Time: now, Operation: "CountedRefusals", Decision: "deny", Reason: unauthenticated, Status: http.StatusUnauthorized,
+		Call: audit.NewID(now), Time: now, Operation: "CountedRefusals", Decision: audit.Deny, Reason: unauthenticated, Status: http.StatusUnauthorized,
 		Detail: fmt.Sprintf("%d refusals of callers with no valid credential were counted, and not recorded one by one", n),
 	}})
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -95,8 +96,8 @@ func (c *Call) refuse(err error) {
 	case cause != nil && r.fault.Status >= http.StatusInternalServerError:
 		r = errLeft
 	}
-	if c.rec.Decision == "" || c.rec.Decision == "hold" && r.fault.Reason != "" {
-		c.rec.Decision, c.rec.ScopesGranted = "deny", nil
+	if c.rec.Decision == "" || c.rec.Decision == audit.Hold && r.fault.Reason != "" {
+		c.rec.Decision, c.rec.ScopesGranted = audit.Deny, nil
 	}
 	c.rec.Reason, c.rec.Detail = r.fault.Reason, r.fault.Message
 	if r.cause != nil {

@@ -137,8 +137,8 @@ func (c *Call) bindRelay() error {
 }
 
 // dropUnusedRelay removes a relay that the agent did not take, or that got no task.
-func (c *Call) dropUnusedRelay(refused bool) {
-	if c.relay != nil && c.in.Op != notification && (c.task.ID == "" || refused && c.out.Op == wire.PushCreate) {
+func (c *Call) dropUnusedRelay() {
+	if c.relay != nil && c.in.Op != notification && (c.task.ID == "" || c.out.Op == wire.PushCreate) {
 		_ = c.p.Store.Delete(context.WithoutCancel(c.ctx), relayKind, c.relay.doc.Key) // or else it expires
 	}
 }
@@ -146,7 +146,7 @@ func (c *Call) dropUnusedRelay(refused bool) {
 // mapWebhooks shows the caller its own webhooks in place of the relays, and removes the relays of one that was deleted or replaced.
 func (c *Call) mapWebhooks(e *wire.Event) error {
 	if e.Kind == wire.KindError || c.task.ID == "" && endsTurn(e) {
-		c.dropUnusedRelay(true)
+		c.dropUnusedRelay()
 		return nil
 	}
 	if e.Kind != wire.KindPushConfigs && c.out.Op != wire.PushDelete {

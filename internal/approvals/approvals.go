@@ -150,9 +150,9 @@ func Recent(ctx context.Context, s *store.Store, n int) ([]*Approval, error) {
 // Decide approves or denies a pending approval, and records who did.
 // An approval that has not been used yet can still be denied.
 func Decide(ctx context.Context, s *store.Store, id string, approve bool, by string) error {
-	from, to, operation, decision := []State{Pending, Approved}, Denied, "Deny", "deny"
+	from, to, operation, decision := []State{Pending, Approved}, Denied, "Deny", audit.Deny
 	if approve {
-		from, to, operation, decision = []State{Pending}, Approved, "Approve", "allow"
+		from, to, operation, decision = []State{Pending}, Approved, "Approve", audit.Allow
 	}
 	_, err := update(ctx, s, id, from, func(a *Approval) []*audit.Record {
 		now := time.Now()
