@@ -17,27 +17,27 @@ const (
 	markChange = 'm'
 )
 
-func appendChange(b []byte, kind byte, x, y int64, strings []byte) []byte {
+func appendChange[T string | []byte](b []byte, kind byte, x, y int64, head []byte, tail T) []byte {
 	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(append(b, kind), uint64(x)), uint64(y))
-	return audit.AppendField(b, strings)
+	return append(append(binary.AppendUvarint(b, uint64(len(head)+len(tail))), head...), tail...)
 }
 
 func (r *taskRow) appendTo(b []byte) []byte {
-	strings := make([]byte, 0, 256)
+	head := make([]byte, 0, 256)
 	for _, s := range [...]string{r.owner, r.context, r.state, r.chain} {
-		strings = audit.AppendField(strings, s)
+		head = audit.AppendField(head, s)
 	}
-	return appendChange(b, taskChange, r.key, r.updated, append(strings, r.body...))
+	return appendChange(b, taskChange, r.key, r.updated, head, r.body)
 }
 
 func (m *markRow) appendTo(b []byte) []byte {
-	strings := audit.AppendField(append(make([]byte, 0, 256), m.holder[:]...), m.name)
-	return appendChange(b, markChange, m.expires, m.count, append(strings, m.value...))
+	head := audit.AppendField(append(make([]byte, 0, 256), m.holder[:]...), m.name)
+	return appendChange(b, markChange, m.expires, m.count, head, m.value)
 }
 
 func (m *memory) saveBacklog() statement {
 	insert := statement{sql: `INSERT INTO backlog (id, body) VALUES ($1, $2)`, args: []any{m.next, m.unsaved}}
-	m.next, m.unsaved = m.next+1, m.unsaved[:0]
+	m.next, m.unsaved, m.saved = m.next+1, m.saved[:0], m.unsaved
 	return insert
 }
 
@@ -161,7 +161,7 @@ func (m *memory) finishFlush() {
 			}
 		}
 		h.marks = slices.DeleteFunc(h.marks, func(mark markRow) bool { return mark.backlog == 0 && mark.expires <= now })
-		if size := 1 + len(h.marks); changed || h.complete && m.cached+size <= m.cacheSize {
+		if size := h.size(); changed || h.complete && m.cached+size <= m.cacheSize {
 			m.cached += size
 		} else {
 			delete(m.holders, key)

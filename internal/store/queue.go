@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 	"time"
 
@@ -67,11 +66,11 @@ func (r *request) release() {
 
 // Lookup answers q. It sees every Commit that has returned, on any replica.
 func (s *Store) Lookup(ctx context.Context, q Query) (Found, error) {
-	if len(q.Tasks) == 0 && q.Context == "" && q.Count == (Key{}) {
-		if len(q.Holders) == 0 {
+	if len(q.Tasks) == 0 && q.Context == "" {
+		if len(q.Holders) == 0 && q.Count == (Key{}) {
 			return Found{}, nil
 		}
-		if found, ok := s.memory.cachedMarks(q.Holders); ok {
+		if found, ok := s.memory.answer(&q); ok {
 			return found, nil
 		}
 	}
@@ -114,66 +113,6 @@ func (s *Store) Commit(_ context.Context, c Change) error {
 
 // Index starts the indexing that Commit has put off. It happens by itself too.
 func (s *Store) Index() error { return s.queue.do(&request{indexAll: true}) }
-
-type queue struct {
-	mu      sync.Mutex
-	waiting []*request
-	closed  bool
-	wake    chan struct{}
-}
-
-func (q *queue) do(r *request) error {
-	if r.done == nil {
-		r.done = make(chan struct{}, 1)
-	}
-	q.mu.Lock()
-	if q.closed {
-		q.mu.Unlock()
-		return ErrClosed
-	}
-	q.waiting = append(q.waiting, r)
-	first := len(q.waiting) == 1
-	q.mu.Unlock()
-	if first {
-		signal(q.wake)
-	}
-	<-r.done
-	return r.err
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func (q *queue) close() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.closed = true
-	signal(q.wake)
-}
-
-// take returns the next group, in exchange for an empty slice. A sync costs as
-// much as several calls, so it first lets run all who are about to join.
-func (q *queue) take(empty []*request) (group []*request, closed bool) {
-	for seen, idle := 0, 0; ; {
-		runtime.Gosched()
-		q.mu.Lock()
-		if len(q.waiting) > seen {
-			seen, idle = len(q.waiting), 0
-		} else {
-			idle++
-		}
-		if idle == 2 || seen >= batchSize {
-			defer q.mu.Unlock()
-			group, q.waiting = q.waiting, empty
-			return group, q.closed
-		}
-		q.mu.Unlock()
-	}
-}
 
 // serveQueue carries out requests until the store is closed.
 func (s *Store) serveQueue() {

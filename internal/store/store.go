@@ -2,7 +2,7 @@
 // task, expiring marks, encrypted documents, and the audit log.
 //
 // Calls use Lookup and Commit, which one goroutine carries out in groups
-// (queue.go). On PostgreSQL a group is one round trip (direct.go). On SQLite
+// (queue.go, gather.go). On PostgreSQL a group is one round trip (direct.go). On SQLite
 // the serving process has the tables to itself, so it logs each group's changes
 // in one row, and writes them to the tables later, in bulk (memory.go).
 package store
@@ -94,6 +94,9 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if err == nil && o.Serving && o.Database == "" {
 		s.memory, err = newMemory(s.db)
 	}
+	if err == nil {
+		s.queue.idle, err = newIdler()
+	}
 	if err != nil {
 		return nil, errors.Join(err, s.db.close())
 	}
@@ -128,7 +131,7 @@ func (s *Store) Close() (err error) {
 			// The records are durable either way, and the next process signs them.
 			s.warn("sign a checkpoint", s.publish(ctx))
 		}
-		err = s.db.close()
+		err = errors.Join(s.queue.idle.close(), s.db.close())
 	})
 	return err
 }

@@ -1,6 +1,10 @@
 package store
 
-import "github.com/ncruces/go-sqlite3/vfs"
+import (
+	"time"
+
+	"github.com/ncruces/go-sqlite3/vfs"
+)
 
 // SQLite makes two system calls for each page that it adds to its write-ahead
 // log, which together cost more than the sync. This VFS joins them into one.
@@ -29,7 +33,11 @@ type joinedFile struct {
 	vfs.File
 	held   []byte
 	offset int64
+	quick  bool // the last sync was. So the first is the library's, which syncs the folder too
 }
+
+// quickSync is how long a sync may take before other work is better done meanwhile.
+const quickSync = time.Millisecond
 
 func (f *joinedFile) flush() error {
 	if len(f.held) == 0 {
@@ -53,9 +61,16 @@ func (f *joinedFile) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-func (f *joinedFile) Sync(flags vfs.SyncFlag) error {
+func (f *joinedFile) Sync(flags vfs.SyncFlag) (err error) {
 	if err := f.flush(); err != nil {
 		return err
+	}
+	start := time.Now()
+	defer func() { f.quick = err == nil && time.Since(start) < quickSync }()
+	if f.quick {
+		if tried, err := syncInPlace(f.File); tried {
+			return err
+		}
 	}
 	return f.File.Sync(flags)
 }
