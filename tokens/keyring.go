@@ -4,7 +4,6 @@ import (
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
@@ -19,6 +18,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/lestrrat-go/jwx/v3/jwk"
 	"github.com/maypok86/otter/v2"
+	"golang.org/x/crypto/cryptobyte"
+	"golang.org/x/crypto/cryptobyte/asn1"
 )
 
 // MintedPrefix starts every access token that a Keyring signs, so that one can
@@ -41,7 +42,7 @@ var b64 = base64.RawURLEncoding.Strict()
 type Keyring struct {
 	keys   atomic.Pointer[ownKeys]
 	macs   sync.Pool
-	minted *otter.Cache[mintKey, minted]
+	minted *otter.Cache[digest, minted]
 	// Tokens that were signed or checked here a moment ago. An agent hands its
 	// token back with each onward call, and checking the signature would be the
 	// largest cost of that call.
@@ -82,7 +83,7 @@ func digestOf(token string) digest {
 func NewKeyring(s Secrets) (*Keyring, error) {
 	k := &Keyring{
 		macs:   sync.Pool{New: func() any { return &mac{Hash: hmac.New(sha256.New, s.Hash)} }},
-		minted: otter.Must(&otter.Options[mintKey, minted]{MaximumSize: cachedTokens}),
+		minted: otter.Must(&otter.Options[digest, minted]{MaximumSize: cachedTokens}),
 		signed: otter.Must(&otter.Options[digest, struct{}]{MaximumSize: recentTokens}),
 	}
 	return k, k.Load(s)
@@ -181,12 +182,17 @@ func (o *ownKeys) sign(header string, payload []byte) (string, error) {
 	jws := make([]byte, 0, len(header)+b64.EncodedLen(len(payload))+b64.EncodedLen(len(signature))+2)
 	jws = b64.AppendEncode(append(append(jws, header...), '.'), payload)
 	sum := sha256.Sum256(jws)
-	r, s, err := ecdsa.Sign(rand.Reader, o.private, sum[:])
+	// No random source asks for RFC 6979, which is a quarter quicker.
+	der, err := o.private.Sign(nil, sum[:], crypto.SHA256)
 	if err != nil {
 		return "", err
 	}
-	r.FillBytes(signature[:coordinateSize])
-	s.FillBytes(signature[coordinateSize:])
+	var r, s []byte
+	if pair := cryptobyte.String(der); !pair.ReadASN1(&pair, asn1.SEQUENCE) || !pair.ReadASN1Integer(&r) || !pair.ReadASN1Integer(&s) {
+		return "", errors.New("the signature is not a pair of integers")
+	}
+	copy(signature[coordinateSize-len(r):], r)
+	copy(signature[2*coordinateSize-len(s):], s)
 	return string(b64.AppendEncode(append(jws, '.'), signature[:])), nil
 }
 
@@ -217,15 +223,19 @@ func (k *Keyring) signedToken(raw string, d digest) bool {
 func (k *Keyring) Sum(purpose string, parts ...string) [32]byte {
 	m := k.macs.Get().(*mac)
 	defer k.macs.Put(m)
-	// Without the lengths, ("ab", "c") could pass for ("a", "bc").
-	m.buf = append(binary.AppendUvarint(m.buf[:0], uint64(len(purpose))), purpose...)
-	for _, part := range parts {
-		m.buf = append(binary.AppendUvarint(m.buf, uint64(len(part))), part...)
-	}
+	m.buf = appendParts(appendParts(m.buf[:0], purpose), parts...)
 	m.Reset()
 	m.Write(m.buf)
 	m.buf = m.Sum(m.buf[:0])
 	return [32]byte(m.buf)
+}
+
+// appendParts puts each behind its length, or ("ab", "c") could pass for ("a", "bc").
+func appendParts(b []byte, parts ...string) []byte {
+	for _, part := range parts {
+		b = append(binary.AppendUvarint(b, uint64(len(part))), part...)
+	}
+	return b
 }
 
 func (h joseHeader) encode() (string, error) {

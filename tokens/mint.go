@@ -3,8 +3,9 @@ package tokens
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -63,8 +64,13 @@ type use struct {
 	AnyAgent bool   `json:"any_agent,omitzero"`
 }
 
-type mintKey struct {
-	kid, issuer, audience, agent, sub, actors, scope string
+// key stands for all that goes into m's token. It holds no pointer, as the collector would follow those of 100,000 users.
+func (m *Mint) key(kid string) digest {
+	b := make([]byte, 0, 512)
+	for _, parts := range [...][]string{{kid, m.Issuer, m.Audience, m.Agent, m.Sub}, m.Actors, m.Grant.scopes.sorted} {
+		b = appendParts(binary.AppendUvarint(b, uint64(len(parts))), parts...)
+	}
+	return sha256.Sum256(b)
 }
 
 type minted struct {
@@ -81,14 +87,15 @@ func (k *Keyring) Mint(m Mint) (string, error) {
 	if expiry <= now.Unix() {
 		return "", ErrExpired
 	}
-	key := mintKey{own.kid, m.Issuer, m.Audience, m.Agent, m.Sub, strings.Join(m.Actors, "\x00"), m.Grant.Scopes().String()}
+	var key digest
 	if m.Handle == "" {
+		key = m.key(own.kid)
 		if t, ok := k.minted.GetIfPresent(key); ok && t.expiry <= expiry && t.expiry >= min(expiry, now.Add(minReuse).Unix()) {
 			return t.token, nil
 		}
 	}
 	claims := ownClaims{
-		Issuer: m.Issuer, Subject: m.Sub, Audience: m.Audience, Scope: key.scope,
+		Issuer: m.Issuer, Subject: m.Sub, Audience: m.Audience, Scope: m.Grant.scopes.String(),
 		IssuedAt: now.Unix(), Expiry: expiry, Use: use{Agent: m.Agent, Handle: m.Handle},
 	}
 	for _, name := range m.Actors {
