@@ -29,6 +29,9 @@ func (c *Call) decide() (err error) {
 	engine := c.p.Policy()
 	in := c.input()
 	c.rec.Policy, c.rec.Claims, c.rec.ScopesOffered = engine.Digest(), engine.Claims(c.from.Claims), in.Scopes
+	if c.rec.Claims != nil {
+		in.Subject.Claims = c.rec.Claims // all that the rules read, and quicker to scan
+	}
 	if c.decision, err = engine.Decide(c.ctx, in); err != nil {
 		return refuse(unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").because(err)
 	}

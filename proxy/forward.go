@@ -40,7 +40,8 @@ func (c *Call) forward() (source, error) {
 		return nil, err
 	}
 	// An agent may think for minutes. Meanwhile nothing here may keep the body alive.
-	c.in, c.out = c.in.Envelope(), c.out.Envelope()
+	c.in.DropBody()
+	c.out.DropBody()
 	c.message = c.out
 	if req.ContentLength > largeBody {
 		req.Body = &sentBody{req.Body, c.giveMemoryBack}

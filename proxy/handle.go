@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/store"
 )
 
@@ -32,16 +33,30 @@ func (t *ticket) equal(u *ticket) bool {
 	return t.ID == u.ID && t.Chain == u.Chain && t.Memory == u.Memory && slices.Equal(t.Above, u.Above)
 }
 
+func (t *ticket) encode() []byte {
+	b := append(append(append(make([]byte, 0, 128), t.ID[:]...), t.Memory[:]...), t.Subject[:]...)
+	b = audit.AppendField(audit.AppendField(b, t.Agent), t.Chain)
+	for _, above := range t.Above {
+		b = append(b, above[:]...)
+	}
+	return b
+}
+
+// decodeTicket is only for what has been unsealed, and so is whole.
+func decodeTicket(b []byte) ticket {
+	const size = len(store.Key{})
+	agent, rest, _ := audit.CutField(b[3*size:])
+	chain, rest, _ := audit.CutField(rest)
+	t := ticket{ID: store.Key(b), Memory: store.Key(b[size:]), Subject: store.Key(b[2*size:]), Agent: string(agent), Chain: string(chain)}
+	for above := range slices.Chunk(rest, size) {
+		t.Above = append(t.Above, store.Key(above))
+	}
+	return t
+}
+
 // newHandle seals a ticket. To its agent the handle is random, and to another it is useless.
 func (p *Proxy) newHandle(t *ticket) string {
-	plain := slices.Concat(t.ID[:], t.Memory[:], t.Subject[:])
-	for _, name := range []string{t.Agent, t.Chain} {
-		plain = append(append(plain, byte(len(name))), name...)
-	}
-	for _, above := range t.Above {
-		plain = append(plain, above[:]...)
-	}
-	return base64.RawURLEncoding.EncodeToString(p.seal("handle", plain))
+	return base64.RawURLEncoding.EncodeToString(p.seal("handle", t.encode()))
 }
 
 // openHandle returns nil unless hopguard made the handle.
@@ -54,18 +69,7 @@ func (p *Proxy) openHandle(handle string) *ticket {
 	if err != nil {
 		return nil
 	}
-	next := func(n int) (part []byte) {
-		part, plain = plain[:n], plain[n:]
-		return part
-	}
-	const size = len(store.Key{})
-	t := &ticket{ID: store.Key(next(size)), Memory: store.Key(next(size)), Subject: store.Key(next(size))}
-	t.Agent = string(next(int(next(1)[0])))
-	t.Chain = string(next(int(next(1)[0])))
-	for len(plain) > 0 {
-		t.Above = append(t.Above, store.Key(next(size)))
-	}
-	return t
+	return new(decodeTicket(plain))
 }
 
 func (p *Proxy) seal(purpose string, plain []byte) []byte {

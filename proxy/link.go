@@ -1,30 +1,12 @@
 package proxy
 
 import (
-	"encoding/hex"
-	"errors"
-	"slices"
 	"time"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
-
-// maxLife bounds an authority that its owner does not renew.
-const maxLife = tokens.MaxHopLife
-
-// An authority is what an agent may pass on while it works on one task.
-type authority struct {
-	Ticket ticket    `json:"ticket"`
-	Call   string    `json:"call"` // that gave it, or last renewed it
-	From   origin    `json:"from"`
-	Scopes []string  `json:"scopes"`
-	Expiry time.Time `json:"expiry"`
-}
 
 // link joins the call to its chain, and reads from the store all that the later steps need.
 func (c *Call) link() (err error) {
@@ -82,13 +64,13 @@ func (c *Call) joinChain() (renewed bool, err error) {
 	}
 	c.from, c.rec.Chain, c.rec.Parent = a.From, a.Ticket.Chain, a.Call
 	c.messages = max(c.messages, c.found.Count)
-	c.holds = tokens.NewGrant(a.From.Subject, tokens.NewScopes(a.Scopes...), a.Expiry)
+	c.holds = tokens.NewGrant(a.From.Subject, a.Scopes, a.Expiry)
 	for _, id := range a.Ticket.Above { // each may have ended, or been renewed with less, since it delegated
 		above, err := c.authority(id)
 		if err != nil {
 			return false, err
 		}
-		if c.holds = c.holds.Narrow(tokens.NewScopes(above.Scopes...), above.Expiry); c.ended(id) {
+		if c.holds = c.holds.Narrow(above.Scopes, above.Expiry); c.ended(id) {
 			return false, errEnded
 		}
 	}
@@ -101,78 +83,9 @@ func (c *Call) joinChain() (renewed bool, err error) {
 	return false, nil
 }
 
-func (c *Call) authority(id store.Key) (*authority, error) {
-	for _, sealed := range c.marked(id, markAuthority) {
-		var a authority
-		plain, err := c.p.unseal(string(id[:]), sealed)
-		if err != nil {
-			return nil, err
-		}
-		return &a, json.Unmarshal(plain, &a)
-	}
-	return nil, errEnded.because(errors.New("the authority has expired"))
-}
-
 func (c *Call) ended(id store.Key) bool { return len(c.markNames(id, markEnded)) > 0 }
 
 // revoked reports whether the chain has been, or the subject's token.
 func (c *Call) revoked(chain string) bool {
 	return c.p.Revocations.Revoked(chain, c.from.Subject, c.from.IssuedAt)
-}
-
-// giveAuthority makes the agent's authority for a new task, or renews that of the named one.
-// It is sealed because it holds the user's claims, and perhaps their token.
-func (c *Call) giveAuthority() error {
-	live := c.task.ID == "" && c.out.Op.Acts() || c.task.ID != "" && !wire.State(c.task.State).Terminal()
-	if !c.delegates() || !live || c.closedChain {
-		return nil
-	}
-	a := authority{
-		Ticket: ticket{Agent: c.agent.Name, ID: c.gives, Memory: c.task.Memory, Subject: c.subject, Chain: c.rec.Chain},
-		Call:   c.rec.Call, From: c.from, Scopes: c.rec.ScopesGranted, Expiry: c.grant.Expiry(),
-	}
-	a.From.Path = slices.Concat(c.from.Path, []string{c.agent.Name})
-	if !c.p.keepsToken {
-		a.From.Token = ""
-	}
-	if c.ticket != nil {
-		a.Ticket.Above = slices.Concat(c.ticket.Above, []store.Key{c.ticket.ID})
-	}
-	if old, err := c.authority(c.gives); err == nil && !c.out.Op.Sends() && old.Ticket.Chain == c.rec.Chain {
-		a.Call = old.Call // the agent's calls come from the message, not from a poll
-	}
-	plain, err := json.Marshal(a)
-	if err != nil {
-		return err
-	}
-	c.mark(c.gives, markAuthority, c.p.seal(string(c.gives[:]), plain), a.Expiry)
-	c.handle = c.p.newHandle(&a.Ticket)
-	return nil
-}
-
-// followTask ends every authority that was given for a task when an event shows that it is over.
-// A task has several if the agent continues it for a message that did not name it.
-func (c *Call) followTask(e *wire.Event) error {
-	if !c.delegates() {
-		return nil
-	}
-	// The agent's memory too: it may have read more since this call began, through any replica.
-	task := c.p.key("task", string(c.owner[:]), c.task.ID)
-	if _, err := c.lookup(store.Query{Holders: []store.Key{task, c.task.Memory}}); err != nil || c.task.ID == "" {
-		return err
-	}
-	if e.TaskID == c.task.ID && e.State.Terminal() {
-		c.endAuthority(c.gives)
-		for _, handle := range c.marked(task, markGiven) {
-			c.endAuthority(store.Key(handle))
-		}
-	} else if c.handle != "" {
-		c.mark(task, markGiven+hex.EncodeToString(c.gives[:]), slices.Clone(c.gives[:]), c.grant.Expiry())
-	}
-	return nil
-}
-
-// endAuthority is for good: the mark outlasts any grant, and a task that is over renews none.
-func (c *Call) endAuthority(handle store.Key) {
-	c.mark(handle, markEnded, nil, time.Now().Add(2*maxLife))
 }

@@ -47,8 +47,10 @@ func (c *Call) lookup(q store.Query) (store.Found, error) {
 	if c.known == nil {
 		c.known = map[store.Key][]store.Mark{}
 	}
-	for _, holder := range slices.Concat(q.Holders, found.Also) {
-		delete(c.known, holder)
+	for _, holders := range [...][]store.Key{q.Holders, found.Also} {
+		for _, holder := range holders {
+			delete(c.known, holder)
+		}
 	}
 	for marks := found.Marks; len(marks) > 0; {
 		holder, n := marks[0].Holder, 1
@@ -79,6 +81,18 @@ func (c *Call) marked(holder store.Key, kind string) iter.Seq2[string, []byte] {
 func (c *Call) markNames(holder store.Key, kind string) (names []string) {
 	for name := range c.marked(holder, kind) {
 		names = append(names, name)
+	}
+	return names
+}
+
+// lasting names, in order, the marks that need no renewing to last until then.
+func (c *Call) lasting(holder store.Key, kind string, until time.Time) []string {
+	marks := c.known[holder]
+	names := make([]string, 0, len(marks))
+	for i := range marks {
+		if rest, ok := strings.CutPrefix(marks[i].Name, kind); ok && !marks[i].Expires.Before(until) {
+			names = append(names, rest)
+		}
 	}
 	return names
 }

@@ -27,9 +27,7 @@ func (c *Call) record() error {
 		c.passTaintDown()
 		c.noteUsersValues()
 	}
-	if err := c.giveAuthority(); err != nil {
-		return err
-	}
+	c.giveAuthority()
 	if err := c.commit(true); err != nil {
 		c.rec.Decision = ""
 		return err

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -85,12 +86,45 @@ func (c *Call) unlinked(subject store.Key) store.Key {
 // sources returns the agents that the holders are tainted by, sorted.
 func (c *Call) sources(kind string, holders ...store.Key) (names []string) {
 	for _, holder := range holders {
-		for _, value := range c.marked(holder, kind) {
-			names = slices.AppendSeq(names, strings.SplitSeq(string(value), " "))
+		names = slices.Grow(names, len(c.known[holder]))
+		for name, value := range c.marked(holder, kind) {
+			if name == string(value) { // a starter's
+				names = append(names, name)
+			} else {
+				names = slices.Grow(names, 1+bytes.Count(value, []byte(" ")))
+				names = slices.AppendSeq(names, strings.SplitSeq(string(value), " "))
+			}
 		}
 	}
+	return sorted(names)
+}
+
+func sorted(names []string) []string {
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// with adds a name to a sorted list, in place.
+func with(names []string, name string) []string {
+	if i, found := slices.BinarySearch(names, name); !found {
+		return slices.Insert(names, i, name)
+	}
+	return names
+}
+
+// without returns those of names that are not in others. Both are sorted, and may list a thousand agents.
+func without(names, others []string) (left []string) {
+	for _, name := range names {
+		for len(others) > 0 && others[0] != name && others[0] < name {
+			others = others[1:]
+		}
+		if len(others) > 0 && others[0] == name {
+			others = others[1:]
+		} else {
+			left = append(left, name)
+		}
+	}
+	return left
 }
 
 // findTaint works out whose output this call may be acting on.
@@ -111,7 +145,7 @@ func (c *Call) passTaintDown() {
 	sources := c.rec.Taint
 	if c.ticket != nil && !c.caller.Model {
 		relayed := slices.DeleteFunc(c.sources(markRelayed, c.ticket.Memory), func(s string) bool { return s == c.agent.Name })
-		sources = slices.Concat(sources, relayed)
+		sources = sorted(slices.Concat(sources, relayed))
 	}
 	if c.permit != nil {
 		sources = slices.DeleteFunc(slices.Clone(sources), func(s string) bool { return slices.Contains(c.permit.Sources, s) })
@@ -128,18 +162,19 @@ func (c *Call) passTaintDown() {
 // passTaintUp marks the caller with the agent, and with all that has reached the agent.
 // delay is how much later than now the caller may be given the output.
 func (c *Call) passTaintUp(delay time.Duration) {
-	sources := slices.Concat(c.sources(markTaint, c.task.Memory), c.sources(markRelayed, c.task.Memory), []string{c.agent.Name})
-	sources = slices.DeleteFunc(sources, func(s string) bool { return s == c.callerName() })
+	sources := c.sources(markTaint, c.task.Memory)
+	if relayed := c.sources(markRelayed, c.task.Memory); len(relayed) > 0 {
+		sources = sorted(append(sources, relayed...))
+	}
+	sources = slices.DeleteFunc(with(sources, c.agent.Name), func(s string) bool { return s == c.callerName() })
 	if c.caller != nil && !c.caller.Model {
 		if c.ticket != nil { // a program is not steered, but may hand the output to a model that is
 			c.taintMemory(c.ticket.Memory, markRelayed, sources)
 		}
 		return
 	}
-	for _, source := range sources {
-		if _, had := slices.BinarySearch(c.rec.Taint, source); !had && !slices.Contains(c.rec.Gained, source) {
-			c.rec.Gained = append(c.rec.Gained, source)
-		}
+	for _, source := range without(sources, c.rec.Taint) {
+		c.rec.Gained = with(c.rec.Gained, source)
 	}
 	if c.ticket != nil {
 		c.taintMemory(c.ticket.Memory, markTaint, sources)
@@ -153,10 +188,11 @@ func (c *Call) taintMemory(memory store.Key, kind string, sources []string) {
 	c.mark(memory, kind+c.p.hexKey("sources", value), []byte(value), forGood)
 }
 
+// taintStarters takes sorted sources.
 func (c *Call) taintStarters(starters []store.Key, sources []string, delay time.Duration) {
 	until := time.Now().Add(starterLife + delay)
 	for _, starter := range starters {
-		for _, source := range sources {
+		for _, source := range without(sources, c.lasting(starter, markTaint, until)) {
 			c.mark(starter, markTaint+source, []byte(source), until)
 		}
 	}

@@ -56,6 +56,9 @@ const allLevels = -1
 func parse(src []byte, depth, levels int) (*node, error) {
 	p := newParser(bytes.TrimPrefix(src, byteOrderMark), depth)
 	defer p.release()
+	// About enough for a small input: each value follows a colon, or is one of few in an array.
+	start := src[:min(len(src), 2<<10)]
+	p.slab = make([]node, 1+bytes.Count(start, []byte(":"))+bytes.Count(start, []byte("[")))
 	n, err := p.value(levels)
 	if err == nil {
 		if _, err = p.dec.ReadToken(); errors.Is(err, io.EOF) {
@@ -76,7 +79,7 @@ func (p *parser) value(levels int) (*node, error) {
 		return nil, errTooMany
 	}
 	if len(p.slab) == 0 {
-		p.slab = make([]node, min(16+p.count/4, 1024))
+		p.slab = make([]node, min(4+p.count/4, 1024))
 	}
 	n := &p.slab[0]
 	p.slab = p.slab[1:]

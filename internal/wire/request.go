@@ -60,12 +60,10 @@ func (q *Request) Clone() *Request {
 	return &c
 }
 
-// Envelope returns a copy that serves ReadReply and NewWriter, and that does not
-// keep the body in memory for as long as a stream lasts.
-func (q *Request) Envelope() *Request {
-	c := q.Clone()
-	c.envelope, c.rest, c.message, c.configuration, c.content = nil, nil, nil, nil, nil
-	return c
+// DropBody leaves what ReadReply and NewWriter need, so that the body does not
+// stay in memory for as long as a stream lasts.
+func (q *Request) DropBody() {
+	q.envelope, q.rest, q.message, q.configuration, q.content = nil, nil, nil, nil, nil
 }
 
 // Answering returns q, a send that was held, dressed as the answer to in: in its

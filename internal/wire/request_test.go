@@ -294,7 +294,8 @@ func TestAHeldCallIsSentAsItWasStored(t *testing.T) {
 	if held.Answering(call(JSONRPC, J03, Get)) != nil {
 		t.Error("a 1.0 message answers a 0.3 call")
 	}
-	if e := q.Envelope(); e.message != nil || e.rest != nil || string(e.id) != "7" {
+	e := q.Clone()
+	if e.DropBody(); e.message != nil || e.rest != nil || string(e.id) != "7" {
 		t.Errorf("the envelope is %+v", e)
 	}
 }
