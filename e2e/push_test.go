@@ -195,6 +195,24 @@ func TestPushIsRetriedInOrderAcrossARestart(t *testing.T) {
 	}
 }
 
+func TestPushBacklogIsBoundedInBytes(t *testing.T) {
+	w := pushStart(t, pushAllow)
+	w.hook.Handle(func(c *harness.Call) { c.W.WriteHeader(http.StatusServiceUnavailable) })
+	task, relay := w.open()
+	pushNotify(relay, task, "WORKING", "first").OK(t) // only this one is retried, which keeps the test light
+	large := strings.Repeat("word ", 13<<20/5)
+	for range 4 { // as stored, these pass 64 MiB
+		pushNotify(relay, task, "WORKING", large).OK(t)
+	}
+	r := pushNotify(relay, task, "WORKING", "one too many")
+	r.Refused(t, http.StatusTooManyRequests, "rate_limited")
+	if got := w.Record(r.Call); got.Status != http.StatusTooManyRequests {
+		t.Errorf("the record is %s", got.Raw)
+	}
+	other, relay := w.open()
+	pushNotify(relay, other, "WORKING", "for another webhook").OK(t)
+}
+
 func TestPushFollowsNoRedirect(t *testing.T) {
 	w := pushStart(t, pushAllow)
 	elsewhere := harness.NewWebhook(t)

@@ -5,7 +5,6 @@ package push
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -32,15 +31,10 @@ const (
 	timeout    = 10 * time.Second
 	lease      = timeout + 5*time.Second // after which another replica takes over an attempt
 	maxBackoff = 5 * time.Minute
-	maxBacklog = 1000 // for one webhook
 	maxSenders = 256
-	// One subject's dead or slow webhooks must not take the disk, or every sender, from the rest.
-	subjectBacklog = 5000
+	// One subject's slow webhooks must not take every sender from the rest.
 	subjectSenders = 32
 )
-
-// ErrBacklog means that the webhook has too many notifications waiting.
-var ErrBacklog = errors.New("the webhook has too many notifications waiting")
 
 // A Delivery is one notification on its way to a caller.
 type Delivery struct {
@@ -78,13 +72,13 @@ func NewQueue(s *store.Store, guard Guard, roots *x509.CertPool, log *slog.Logge
 	}
 }
 
-// Add stores d behind the webhook's earlier deliveries.
+// Add stores d behind the webhook's earlier deliveries, or returns ErrBacklog.
 func (q *Queue) Add(ctx context.Context, subject, webhook string, d Delivery) error {
-	waiting, err := q.store.Docs(ctx, store.DocFilter{Kind: kind, Prefix: subject + "/", Limit: subjectBacklog, KeysOnly: true})
+	waiting, err := q.store.Docs(ctx, store.DocFilter{Kind: kind, Prefix: subject + "/", Limit: subjectBacklog.count, KeysOnly: true})
 	if err != nil {
 		return err
 	}
-	if len(waiting) >= subjectBacklog || len(slices.DeleteFunc(waiting, func(d store.Doc) bool { return d.Group != webhook })) >= maxBacklog {
+	if full(waiting, webhook) {
 		return ErrBacklog
 	}
 	value, err := json.Marshal(d)
@@ -92,8 +86,7 @@ func (q *Queue) Add(ctx context.Context, subject, webhook string, d Delivery) er
 		return err
 	}
 	now := time.Now()
-	key := fmt.Sprintf("%s/%016x%s", subject, now.UnixNano(), rand.Text())
-	if err := q.store.Put(ctx, store.Doc{Kind: kind, Key: key, Group: webhook, Value: value, Due: now}); err != nil {
+	if err := q.store.Put(ctx, store.Doc{Kind: kind, Key: newKey(subject, now, len(value)), Group: webhook, Value: value, Due: now}); err != nil {
 		return err
 	}
 	q.nudge(line{subject, webhook})
@@ -130,8 +123,7 @@ func (q *Queue) Run(ctx context.Context) {
 			// While the store is down calls fail and say so; this just tries again.
 			due, _ := q.store.Docs(ctx, store.DocFilter{Kind: kind, DueBy: time.Now(), KeysOnly: true})
 			for _, doc := range due {
-				subject, _, _ := strings.Cut(doc.Key, "/")
-				start(line{subject, doc.Group})
+				start(line{subjectOf(doc.Key), doc.Group})
 			}
 		}
 	}
