@@ -25,8 +25,6 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
-const initListen = "127.0.0.1:8700"
-
 func initCommand(a *app) *cobra.Command {
 	var entry config.Agent
 	var force bool
@@ -122,7 +120,7 @@ func (a *app) reportDrafts(path string, drafts []*draft, issuers []string) error
 }
 
 func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
-	const publicURL = "http://" + initListen
+	const publicURL = "http://" + config.DefaultListen
 	entry.URL, entry.PublicURL = strings.TrimRight(entry.URL, "/"), publicURL
 	upstream, err := agents.NewUpstream(&entry, config.DefaultLimits())
 	if err != nil {
@@ -216,8 +214,8 @@ var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
 	},
 }).Parse(`# Written by 'hopguard init'. After an edit, run 'hopguard check'.
 
-listen: ` + initListen + `     # any other host needs 'tls' and 'public_url'
-admin: 127.0.0.1:8701      # /healthz, /readyz, /metrics and the console
+listen: ` + config.DefaultListen + `     # any other host needs 'tls' and 'public_url'
+admin: ` + config.DefaultAdmin + `      # /healthz, /readyz, /metrics and the console
 data: ./hopguard-data      # keys, pinned cards and the audit log
 # policies: ./policies     # Rego that restricts calls further
 

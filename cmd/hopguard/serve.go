@@ -28,8 +28,8 @@ func serveCommand(a *app) *cobra.Command {
 	single.StringVar(&f.Issuer, "issuer", "", "believe the tokens of the OIDC provider at this `URL` (default hopguard's own)")
 	single.StringVar(&f.Audience, "audience", "", "the `aud` of callers' tokens (default the public URL)")
 	single.StringVar(&f.Credential, "credential", "", "the `mode` of the agent's credential (default minted)")
-	single.StringVar(&f.Listen, "listen", "", "the `address` that callers reach (default 127.0.0.1:8700)")
-	single.StringVar(&f.Admin, "admin", "", "the `address` of probes, metrics and the console (default 127.0.0.1:8701)")
+	single.StringVar(&f.Listen, "listen", "", "the `address` that callers reach (default "+config.DefaultListen+")")
+	single.StringVar(&f.Admin, "admin", "", "the `address` of probes, metrics and the console (default "+config.DefaultAdmin+")")
 	single.StringVar(&f.PublicURL, "public-url", "", "the `URL` that callers use (default http://<listen>)")
 	single.BoolVar(&f.Terminated, "tls-terminated", false, "allow plain HTTP off loopback, behind a balancer that ends TLS")
 

@@ -91,11 +91,7 @@ func firstRequest(cfg *config.Config, agent *agents.Agent) (string, error) {
 
 // tokenSource returns shell text that expands to a token that the agent accepts.
 func tokenSource(cfg *config.Config, card *agents.Card) (string, error) {
-	issuer := cfg.PublicURL
-	if len(cfg.Issuers) > 0 {
-		issuer = cfg.Issuers[0].URL
-	}
-	err := card.Admit(agents.Presented{Issuer: issuer})
+	err := card.Admit(agents.Presented{Issuer: cfg.TrustedIssuers()[0]})
 	lacking, ok := errors.AsType[*agents.ScopeError](err)
 	if err != nil && !ok {
 		return "", fmt.Errorf("%w\nrun 'hopguard init URL' to configure its callers in a file", err)

@@ -126,7 +126,7 @@ func (c *Card) believes(w *way, p Presented) bool {
 func (a *Agent) gatesOf(requirements []cardverify.Requirement, extra bool) []gate {
 	unnamed := a.defaultIssuers()
 	if extra {
-		unnamed = a.set.trusted()
+		unnamed = a.set.cfg.TrustedIssuers()
 	}
 	var gates []gate
 	for _, r := range requirements {

@@ -50,22 +50,10 @@ func under(endpoint, issuer string) bool {
 		strings.HasPrefix(e.Path+"/", i.Path+"/") && !strings.Contains(e.Path, "..")
 }
 
-// trusted returns the issuers whose users the proxy knows.
-func (s *Set) trusted() []string {
-	if len(s.cfg.Issuers) == 0 {
-		return []string{s.cfg.PublicURL}
-	}
-	var urls []string
-	for _, issuer := range s.cfg.Issuers {
-		urls = append(urls, issuer.URL)
-	}
-	return urls
-}
-
 // defaultIssuers are believed where the card names none. Among several the
 // operator must choose, or trusting a partner for one agent would open all.
 func (a *Agent) defaultIssuers() []string {
-	if trusted := a.set.trusted(); len(a.Issuers) == 0 && len(trusted) == 1 {
+	if trusted := a.set.cfg.TrustedIssuers(); len(a.Issuers) == 0 && len(trusted) == 1 {
 		return trusted
 	}
 	return a.Issuers
@@ -75,7 +63,7 @@ func (a *Agent) defaultIssuers() []string {
 // the choice to the operator, as one does that names hopguard itself.
 func (a *Agent) namedIssuer(s cardverify.Scheme) (string, error) {
 	named, found := IssuerOf(s), ""
-	for _, issuer := range append(a.set.trusted(), a.set.cfg.PublicURL) {
+	for _, issuer := range append(a.set.cfg.TrustedIssuers(), a.set.cfg.PublicURL) {
 		if len(issuer) > len(found) && names(s, named, issuer) {
 			found = issuer
 		}

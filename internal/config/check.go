@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net"
 	"net/url"
 	"slices"
@@ -125,7 +124,7 @@ func (c *checker) address(key string, s *string) (host, port string) {
 
 func (c *checker) addresses() {
 	cfg := c.cfg
-	cfg.Listen, cfg.Admin = cmp.Or(cfg.Listen, "127.0.0.1:8700"), cmp.Or(cfg.Admin, "127.0.0.1:8701")
+	cfg.Listen, cfg.Admin = cmp.Or(cfg.Listen, DefaultListen), cmp.Or(cfg.Admin, DefaultAdmin)
 	host, port := c.address("listen", &cfg.Listen)
 	c.address("admin", &cfg.Admin)
 	hint := "set tls.acme or tls.cert; if a balancer in front ends TLS, set `tls: {terminated: true}`"
@@ -158,10 +157,6 @@ func localURL(tls bool, host, port string) string {
 	}
 	return "http://" + net.JoinHostPort(host, port)
 }
-
-// AdminTLS reports whether the admin address speaks TLS. Off loopback it does
-// whenever the public address does, or console sessions would cross in clear.
-func (c *Config) AdminTLS() bool { return c.TLS.Enabled() && !Loopback(c.Admin) }
 
 func (c *checker) general() {
 	cfg := c.cfg
@@ -233,13 +228,7 @@ func (c *checker) issuers() {
 // issuer brings a reference to a trusted issuer to the spelling of the list.
 // An empty one stands for the only issuer.
 func (c *checker) issuer(key string, s *string) {
-	trusted := []string{c.cfg.PublicURL}
-	if len(c.cfg.Issuers) > 0 {
-		trusted = nil
-		for _, is := range c.cfg.Issuers {
-			trusted = append(trusted, is.URL)
-		}
-	}
+	trusted := c.cfg.TrustedIssuers()
 	if *s == "" && len(trusted) > 1 {
 		c.fail(key, "%s is needed, since there are several issuers", key)
 	}
@@ -268,15 +257,3 @@ func (c *checker) console() {
 	}
 	c.origin("console.url", &console.URL)
 }
-
-// PublicHost returns the host name of the public URL.
-func (c *Config) PublicHost() string {
-	u, err := url.Parse(c.PublicURL)
-	if err != nil {
-		return ""
-	}
-	return u.Hostname()
-}
-
-// Names returns the agents' names in order.
-func (c *Config) Names() []string { return slices.Sorted(maps.Keys(c.Agents)) }

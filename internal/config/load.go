@@ -11,8 +11,12 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// DefaultData is the data folder of a configuration that names none.
-const DefaultData = "hopguard-data"
+// The data folder and the addresses of a configuration that names none.
+const (
+	DefaultData   = "hopguard-data"
+	DefaultListen = "127.0.0.1:8700"
+	DefaultAdmin  = "127.0.0.1:8701"
+)
 
 // Load reads and checks a configuration file. An error gives the file and line,
 // and may end with a line that starts "hint:". It never quotes a secret.

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/hopguard/hopguard/internal/config"
-	"github.com/hopguard/hopguard/tokens"
 )
 
 // The cookie holds a sign-in's one secret, from which its state, nonce and PKCE
@@ -45,13 +44,8 @@ type provider struct {
 
 // issuerClient trusts the CA that `issuers` gives for the console's issuer, if any.
 func (c *console) issuerClient() (*http.Client, error) {
-	var ca string
-	for _, issuer := range c.Config.Issuers {
-		if tokens.SameIssuer(issuer.URL, c.Config.Console.Issuer) {
-			ca = issuer.CA
-		}
-	}
-	roots, err := config.Authorities(ca)
+	entry, _ := c.Config.ListedIssuer(c.Config.Console.Issuer)
+	roots, err := config.Authorities(entry.CA)
 	if err != nil {
 		return nil, err
 	}

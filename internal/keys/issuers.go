@@ -26,12 +26,10 @@ func Verifier(cfg *config.Config, k *Keys) (*tokens.Verifier, error) {
 // exchange or client_credentials.
 func Exchanger(cfg *config.Config, a *config.Agent) (*tokens.Exchanger, error) {
 	c := a.Credential
-	// A third party's token endpoint is verified as its agent is.
-	entry := config.Issuer{URL: c.Issuer, CA: a.CA}
-	for _, listed := range cfg.Issuers {
-		if tokens.SameIssuer(listed.URL, c.Issuer) {
-			entry = listed
-		}
+	entry, listed := cfg.ListedIssuer(c.Issuer)
+	if !listed {
+		// A third party's token endpoint is verified as its agent is.
+		entry = config.Issuer{URL: c.Issuer, CA: a.CA}
 	}
 	is, err := issuer(entry)
 	if err != nil {
