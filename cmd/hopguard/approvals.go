@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/internal/approvals"
-	"github.com/hopguard/hopguard/internal/console"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
@@ -53,7 +51,7 @@ func (a *app) listApprovals(ctx context.Context, all bool) error {
 	if err != nil {
 		return err
 	}
-	read := approvals.Open
+	read := approvals.Waiting
 	if all {
 		read = approvals.List
 	}
@@ -61,7 +59,6 @@ func (a *app) listApprovals(ctx context.Context, all bool) error {
 	if err != nil {
 		return err
 	}
-	list = slices.DeleteFunc(list, func(h *approvals.Approval) bool { return !all && h.State != approvals.Pending })
 	if a.json {
 		for _, h := range list {
 			if err := a.emit(h); err != nil {
@@ -123,7 +120,7 @@ func (a *app) showApproval(ctx context.Context, st *store.Store, id string) erro
 		row("message", "deleted when the approval closed")
 		return nil
 	}
-	_, err = fmt.Fprintf(a.stdout, "\n%s\n", console.Readable(message))
+	_, err = fmt.Fprintf(a.stdout, "\n%s\n", termtext.JSON(message))
 	return err
 }
 

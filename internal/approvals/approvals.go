@@ -119,14 +119,14 @@ func decodeAll(docs []store.Doc) (all []*Approval, err error) {
 	return all, nil
 }
 
-// Open returns the approvals whose message can still be sent, oldest first. Unlike List it reads no others.
-func Open(ctx context.Context, s *store.Store) (open []*Approval, err error) {
+// Waiting returns the approvals that wait for a person, oldest first. Unlike List it reads only open ones.
+func Waiting(ctx context.Context, s *store.Store) ([]*Approval, error) {
 	docs, err := s.Docs(ctx, store.DocFilter{Kind: kind, Group: openGroup})
 	if err != nil {
 		return nil, err
 	}
 	all, err := decodeAll(docs)
-	return slices.DeleteFunc(all, func(a *Approval) bool { return !a.State.Open() }), err
+	return slices.DeleteFunc(all, func(a *Approval) bool { return a.State != Pending }), err
 }
 
 // Recent returns the newest n approvals, oldest first.

@@ -8,22 +8,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/approvals"
-	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/internal/wire"
 )
 
 var errNoApproval = problem{http.StatusNotFound, "There is no approval with that id."}
 
-func pending(a *approvals.Approval) bool { return a.State == approvals.Pending }
-
-// waiting returns the approvals that wait for a person, oldest first.
-func (c *console) waiting(v *visit) ([]*approvals.Approval, error) {
-	open, err := approvals.Open(v.Context(), c.Store)
-	return slices.DeleteFunc(open, func(a *approvals.Approval) bool { return !pending(a) }), err
-}
-
 func (c *console) approvals(v *visit) error {
-	waiting, err := c.waiting(v)
+	waiting, err := approvals.Waiting(v.Context(), c.Store)
 	if err != nil {
 		return err
 	}
@@ -31,7 +22,7 @@ func (c *console) approvals(v *visit) error {
 	if err != nil {
 		return err
 	}
-	decided = slices.DeleteFunc(decided, pending)
+	decided = slices.DeleteFunc(decided, func(a *approvals.Approval) bool { return a.State == approvals.Pending })
 	slices.Reverse(decided)
 	return v.render("approvals", "Approvals", struct{ Waiting, Decided []*approvals.Approval }{waiting, decided})
 }
@@ -71,12 +62,4 @@ func (c *console) decide(approve bool) handler {
 		}
 		return v.redirect("/approvals/" + id)
 	}
-}
-
-// Readable lays JSON out for the person who must judge it. Hidden characters
-// become escapes, and needless escapes become characters: "\u0070ay" reads "pay".
-func Readable(v jsontext.Value) string {
-	v = v.Clone()
-	_ = v.Indent(jsontext.WithIndent("  "), jsontext.PreserveRawStrings(false)) // left as it is on an error
-	return termtext.Lines(string(v))
 }

@@ -149,7 +149,7 @@ var pages = sync.OnceValue(func() map[string]*template.Template {
 		// html/template stops markup; these show what would be invisible.
 		"safe":   termtext.Safe,
 		"lines":  termtext.Lines,
-		"json":   Readable,
+		"json":   termtext.JSON,
 		"number": number,
 		"utc":    func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 		"value": func(derived string) string {

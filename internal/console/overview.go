@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
 )
 
@@ -18,7 +19,7 @@ func (c *console) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	waiting, err := c.waiting(v)
+	waiting, err := approvals.Waiting(v.Context(), c.Store)
 	if err != nil {
 		return err
 	}

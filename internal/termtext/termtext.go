@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Safe writes control and invisible characters, line breaks and invalid bytes
@@ -41,6 +43,14 @@ func Lines(s string) string {
 		lines[i] = Safe(line)
 	}
 	return strings.Join(lines, "\n")
+}
+
+// JSON lays a value out for the person who must judge it. Hidden characters
+// become escapes, and needless escapes become characters: "\u0070ay" reads "pay".
+func JSON(v jsontext.Value) string {
+	v = v.Clone()
+	_ = v.Indent(jsontext.WithIndent("  "), jsontext.PreserveRawStrings(false)) // left as it is on an error
+	return Lines(string(v))
 }
 
 func visible(r rune) bool {
