@@ -105,7 +105,7 @@ func describeSecurity(signed, unsigned Security) (Status, string) {
 	}
 	add("callers need ", signed.Card)
 	add("a skill needs ", slices.Concat(signed.Skills...))
-	add("not signed: ", slices.Concat(unsigned.Card, slices.Concat(unsigned.Skills...)))
+	add("not signed: ", unsigned.All())
 	if len(parts) == 0 {
 		return status, "the card asks for nothing"
 	}

@@ -95,6 +95,9 @@ type Security struct {
 	Skills [][]Requirement // in the order of the skills
 }
 
+// All returns the requirements of the card, and then those of each skill.
+func (s Security) All() []Requirement { return slices.Concat(s.Card, slices.Concat(s.Skills...)) }
+
 // wrappers maps 0.3's scheme types to 1.0's member names.
 var wrappers = map[string]string{
 	"apiKey": "apiKeySecurityScheme", "http": "httpAuthSecurityScheme", "oauth2": "oauth2SecurityScheme",

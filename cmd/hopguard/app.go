@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/store"
@@ -90,6 +91,11 @@ func (a *app) openStore(ctx context.Context, cfg *config.Config) (*store.Store, 
 	}
 	st.SetSigner(k)
 	return st, k, nil
+}
+
+// quietAgents returns the configured agents with no log, since a command reports on them itself.
+func quietAgents(cfg *config.Config, st *store.Store, k *keys.Keys) (*agents.Set, error) {
+	return agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
 }
 
 func (a *app) close() error {

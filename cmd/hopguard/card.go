@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"strings"
 
@@ -89,7 +88,7 @@ func (a *app) agentNamed(ctx context.Context, name string) (*agents.Agent, error
 	if err != nil {
 		return nil, err
 	}
-	set, err := agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
+	set, err := quietAgents(cfg, st, k)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"slices"
 	"strings"
@@ -63,7 +62,7 @@ func (a *app) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	set, err := agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
+	set, err := quietAgents(cfg, st, k)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -90,7 +89,7 @@ func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
 		return err
 	}
 	p.known[p.draft.Digest()] = p.draft
-	if p.agents, err = agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil); err != nil {
+	if p.agents, err = quietAgents(cfg, st, k); err != nil {
 		return err
 	}
 	if err := p.agents.ReadPins(ctx); err != nil {

@@ -117,7 +117,7 @@ func (a *Agent) skillRequirements(s cardverify.Security) []cardverify.Requiremen
 
 // demands returns every demand of a card and its skills, in order.
 func demands(s cardverify.Security) []cardverify.Demand {
-	return slices.Concat(slices.Concat(slices.Concat(s.Card, slices.Concat(s.Skills...))...)...)
+	return slices.Concat(slices.Concat(s.All()...)...)
 }
 
 func scopesOf(card *cardverify.Card) []string {

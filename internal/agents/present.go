@@ -80,7 +80,7 @@ func clientFlow(card *cardverify.Card) (tokenURL string, scopes tokens.Scopes) {
 			name = cmp.Or(name, s.Name)
 		}
 	}
-	for _, r := range slices.Concat(card.Security.Card, slices.Concat(card.Security.Skills...)) {
+	for _, r := range card.Security.All() {
 		all := slices.Concat(r...)
 		if i := slices.IndexFunc(all, func(d cardverify.Demand) bool { return d.Name == name }); i >= 0 {
 			scopes = scopes.Union(tokens.NewScopes(all[i].Scopes...))
