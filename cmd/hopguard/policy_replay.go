@@ -7,18 +7,13 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/policy"
-	"github.com/hopguard/hopguard/tokens"
 )
 
 func replayCommand(a *app) *cobra.Command {
@@ -40,38 +35,6 @@ the policy of the time read: rules that need more are named, and not judged.`,
 	}
 	cmd.Flags().StringVar(&since, "since", "24h", "from this `time`: an age (90m, 7d), a date or an RFC 3339 time")
 	return cmd
-}
-
-// A replayer runs records against a draft, and counts what came of it.
-type replayer struct {
-	agents *agents.Set
-	draft  *policy.Engine
-	known  map[string]*policy.Engine // by digest: which claims their records keep is known
-
-	replayed, changed, unknown int
-	unjudged                   map[blindSpot]int // calls
-}
-
-// A blindSpot is a rule, and the input that it needs and the log lacks.
-type blindSpot struct {
-	rule  *policy.Rule
-	needs string
-}
-
-// A replayChange is a call that the draft would treat differently.
-type replayChange struct {
-	Call      string         `json:"call"`
-	Time      time.Time      `json:"time"`
-	Subject   string         `json:"subject"`
-	Caller    string         `json:"caller"`
-	Agent     string         `json:"agent"`
-	Operation string         `json:"operation"`
-	Was       string         `json:"was"`
-	Decision  string         `json:"decision"`
-	Lost      []string       `json:"scopes_lost,omitempty"`
-	Gained    []string       `json:"scopes_gained,omitempty"`
-	Error     string         `json:"error,omitempty"`
-	Rules     []policy.Fired `json:"rules"`
 }
 
 func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
@@ -111,127 +74,6 @@ func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
 		p.summarize(a.stdout)
 	}
 	return nil
-}
-
-var strictness = map[string]int{audit.Allow: 0, audit.Hold: 1, audit.Deny: 2}
-
-// judge returns nil unless the call would certainly have gone differently.
-func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
-	in, agent := recordedInput(r), p.agents.Get(r.Agent)
-	forwarded := r.Decision == audit.Allow && r.Credential != "" // hopguard answers for a held task by itself
-	if r.Policy == "" || agent == nil || !r.IsCall() {
-		return nil
-	}
-	hadScopes := p.admits(r, nil)
-	if !forwarded && r.Decision != audit.Hold && r.Reason != "policy_denied" && (r.Reason != "insufficient_scope" || !hadScopes) {
-		return nil // the rules did not decide it
-	}
-	in.Agent.SideEffects = agent.SideEffects
-	p.replayed++
-
-	claims, allClaims := p.claimsOf(r)
-	atWorst, scopesKnown := 0, true // of the rules left out
-	decision, fired, err := p.draft.Explain(ctx, in, func(rule *policy.Rule) bool {
-		needs := missing(rule, in, claims, allClaims)
-		if needs == "" {
-			return false
-		}
-		p.unjudged[blindSpot{rule, needs}]++
-		scopesKnown = scopesKnown && rule.Name != "drop_scopes"
-		switch {
-		case rule.Name == "hold" && !in.Extension():
-			atWorst = max(atWorst, strictness[audit.Hold])
-		case rule.Name != "drop_scopes" || !p.admits(r, r.ScopesHeld):
-			atWorst = strictness[audit.Deny]
-		}
-		return true
-	})
-	c := &replayChange{Call: r.Call, Time: r.Time, Subject: r.Subject, Caller: r.Caller, Agent: r.Agent, Operation: r.Operation, Was: r.Decision, Rules: fired}
-	if err != nil {
-		c.Error, decision = err.Error(), &policy.Decision{Deny: []string{"a rule failed"}}
-	}
-	if c.Decision = decision.Verdict(); hadScopes && !p.admits(r, decision.DropScopes) {
-		c.Decision, c.Error = audit.Deny, "insufficient_scope: the draft drops a scope that "+r.Agent+" requires"
-	}
-	switch {
-	case c.Decision == audit.Hold && c.Was == audit.Allow && r.Approval != "":
-		return nil // a person let it through
-	case strictness[c.Decision] < strictness[c.Was] && atWorst >= strictness[c.Was]:
-		p.unknown++
-		return nil
-	case c.Decision == audit.Allow && c.Was == audit.Allow:
-		had, has := tokens.NewScopes(r.ScopesGranted...), tokens.NewScopes(r.ScopesOffered...).Without(tokens.NewScopes(decision.DropScopes...))
-		if c.Lost = had.Without(has).List(); scopesKnown {
-			c.Gained = has.Without(had).List()
-		}
-	}
-	if c.Decision == c.Was && len(c.Lost)+len(c.Gained) == 0 {
-		return nil
-	}
-	p.changed++
-	return c
-}
-
-// admits reports whether the agent's pinned card lets the call in without some of its scopes.
-// How the caller was known is not on record, so it may have been in any way that its identity has.
-func (p *replayer) admits(r *audit.Record, dropped []string) bool {
-	shown := agents.Presented{Configured: r.Caller != "", Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
-	if r.Issuer != tokens.AnonymousIssuer {
-		shown.Issuer = r.Issuer
-	}
-	if caller := p.agents.Get(r.Caller); caller != nil {
-		shown.APIKey, shown.Basic, shown.Certificate = caller.Identity.APIKey != "", caller.Identity.APIKey != "", caller.Identity.Certificate != ""
-	}
-	card := p.agents.Get(r.Agent).Card()
-	return card != nil && card.Admit(shown) == nil
-}
-
-// claimsOf names the claims that a record settles, unless it settles all: those that
-// it holds, and those that its policy read and so the token must have lacked.
-func (p *replayer) claimsOf(r *audit.Record) (names []string, all bool) {
-	var claims map[string]jsontext.Value
-	if json.Unmarshal(r.Claims, &claims) != nil {
-		return nil, false
-	}
-	if recorder := p.known[r.Policy]; recorder != nil {
-		return recorder.ClaimNames()
-	}
-	return slices.Collect(maps.Keys(claims)), false
-}
-
-func recordedInput(r *audit.Record) *policy.Input {
-	in := &policy.Input{
-		Operation: r.Operation, Agent: policy.Agent{Name: r.Agent},
-		Subject: policy.Subject{ID: r.Subject, Issuer: r.Issuer, Claims: r.Claims},
-		Caller:  r.Caller, Chain: r.Path, Scopes: r.ScopesOffered, Time: r.Time,
-		Task: policy.Task{ID: r.Task, ContextID: r.Context}, Taint: policy.Taint{Sources: r.Taint},
-	}
-	for _, d := range r.Derived {
-		kind, source, _ := strings.Cut(d, ":")
-		in.Taint.Derived = append(in.Taint.Derived, policy.Derived{Kind: kind, Source: source})
-	}
-	return in
-}
-
-// missing names something that the rule reads and a record does not hold.
-func missing(rule *policy.Rule, in *policy.Input, claims []string, allClaims bool) string {
-	hasContent := in.Sends() || in.Extension()
-	names, all := rule.Claims()
-	absent := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(claims, name) })
-	switch {
-	case hasContent && rule.Reads("message"):
-		return "message content"
-	case hasContent && rule.Reads("task"): // the record has the task that came of it
-		return "the task that a message named"
-	case rule.Reads("agent.skills") || rule.Reads("agent.provider"):
-		return "the agent's card"
-	case allClaims:
-	case all:
-		return "any of the claims"
-	case absent >= 0:
-		return fmt.Sprintf("the claim %q", names[absent])
-	}
-	return ""
 }
 
 func (a *app) printChange(c *replayChange) error {

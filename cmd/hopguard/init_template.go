@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/termtext"
+)
+
+// A card's words go through comment or quote, so that they cannot add a line.
+var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
+	"comment": func(s string) string { return termtext.Safe(fmt.Sprintf("%.300s", s)) },
+	"quote":   strconv.QuoteToASCII,
+	"key": func(name string) string {
+		if name[0] <= '9' || slices.Contains([]string{"null", "true", "false"}, name) {
+			return strconv.Quote(name)
+		}
+		return name
+	},
+	"secret": func(name string) string {
+		return `"${` + strings.ToUpper(strings.ReplaceAll("agent-"+name, "-", "_")) + `_SECRET}"`
+	},
+}).Parse(`# Written by 'hopguard init'. After an edit, run 'hopguard check'.
+
+listen: ` + config.DefaultListen + `     # any other host needs 'tls' and 'public_url'
+admin: ` + config.DefaultAdmin + `      # /healthz, /readyz, /metrics and the console
+data: ./hopguard-data      # keys, pinned cards and the audit log
+# policies: ./policies     # Rego that restricts calls further
+
+{{if .Issuers -}}
+# Whoever controls an issuer can be any of its users. These are the ones that the
+# cards name: keep only those that you trust.
+issuers:
+{{- range .Issuers}}
+  - url: {{quote .}}
+{{- end}}
+{{- else -}}
+# With no issuers, hopguard is its own: 'hopguard token --sub alice' prints a token.
+# issuers:
+#   - url: https://id.example.com
+{{- end}}
+
+agents:
+{{- range .Agents}}
+  # {{comment .Title}}, served at /agents/{{.Name}}/
+  # Its card asks for: {{comment .Needs}}
+  {{key .Name}}:
+    url: {{quote .URL}}
+    side_effects: true     # make it false if it never pays, sends or deletes
+    {{- if .Entry.AllowHTTP}}
+    allow_http: true
+    {{- end}}
+    {{- with .Entry.CA}}
+    ca: {{quote .}}
+    {{- end}}
+    {{- if or .Entry.Card.JWKS .Entry.Card.Origin}}
+    card:
+      {{- with .Entry.Card.JWKS}}
+      jwks: {{quote .}}
+      {{- end}}
+      {{- with .Entry.Card.Origin}}
+      origin: {{quote .}}
+      {{- end}}
+    {{- end}}
+    {{- if and (gt (len $.Issuers) 1) (not .Issuers)}}
+    issuers: [{{quote (index $.Issuers 0)}}]   # its card names none: whose users may call it?
+    {{- end}}
+    # may_call: []         # the agents that it may delegate to
+    # Probe: {{comment .Probe}}
+    {{- if eq .Mode "static"}}
+    # credential: {mode: static, value: {{secret .Name}}}
+    {{- else if ne .Mode "minted"}}
+    # credential: {mode: {{.Mode}}, client_id: hopguard, client_secret: {{secret .Name}}}
+    {{- end}}
+  {{- if .Problem}}
+  # Nobody can call {{.Name}} yet. Add a caller like this one; or, to let users in by
+  # their tokens, give hopguard the agent's key with 'credential: {mode: static, ...}'.
+  # {{.Name}}-client: {identity: {api_key: {{secret (print .Name "-client")}}}, may_call: [{{key .Name}}], standing_scopes: []}
+  {{- end}}
+{{end -}}
+`))
