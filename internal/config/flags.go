@@ -1,0 +1,91 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/go-json-experiment/json"
+)
+
+// Flags stand in for a file, for one agent.
+type Flags struct {
+	Agent, Issuer, Audience, Credential string
+	Listen, Admin, PublicURL            string
+	Terminated                          bool
+	// What the credential mode needs.
+	ClientID, ClientSecret, Value string
+
+	Data string `json:"-"`
+}
+
+// SingleAgent is the name of the agent that Flags describe.
+const SingleAgent = "agent"
+
+// ForAgent returns the configuration of `serve --agent`.
+func ForAgent(f Flags) (*Config, error) {
+	if f.Data == "" {
+		f.Data = DefaultData
+	}
+	data, err := filepath.Abs(f.Data)
+	if err != nil {
+		return nil, err
+	}
+	agent := &Agent{URL: f.Agent, Audience: f.Audience, Credential: Credential{
+		Mode: f.Credential, ClientID: f.ClientID, ClientSecret: f.ClientSecret, Value: f.Value,
+	}}
+	cfg := &Config{
+		Single: true, Listen: f.Listen, Admin: f.Admin, PublicURL: f.PublicURL, Data: data,
+		TLS: TLS{Terminated: f.Terminated}, Limits: DefaultLimits(),
+		Agents: map[string]*Agent{SingleAgent: agent},
+	}
+	if f.Issuer != "" {
+		cfg.Issuers = []Issuer{{URL: f.Issuer}}
+	}
+	return finish(&source{places: map[string]string{
+		"":                        "--agent",
+		"listen":                  "--listen",
+		"admin":                   "--admin",
+		"public_url":              "--public-url",
+		"issuers":                 "--issuer",
+		"agents.agent.credential": "--credential",
+	}}, cfg)
+}
+
+const savedFlags = "serve.json"
+
+// ErrNotSaved means that `serve --agent` has not run on a data folder.
+var ErrNotSaved = errors.New("'hopguard serve --agent' has not run on this data folder")
+
+// Save keeps the flags in the data folder dir, so that the other commands need
+// no file either.
+func (f Flags) Save(dir string) error {
+	text, err := json.Marshal(f)
+	if err != nil {
+		return err
+	}
+	// A command that runs meanwhile must not read half a file.
+	path := filepath.Join(dir, savedFlags)
+	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+// LoadSaved returns the configuration that Save kept in dir, or ErrNotSaved.
+func LoadSaved(dir string) (*Config, error) {
+	path := filepath.Join(dir, savedFlags)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w\nhint: for a proxy that runs from a file, use --config", dir, ErrNotSaved)
+	} else if err != nil {
+		return nil, err
+	}
+	f := Flags{Data: dir}
+	if err := json.Unmarshal(text, &f); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return ForAgent(f)
+}
