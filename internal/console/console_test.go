@@ -154,9 +154,6 @@ func TestRecordedTextStaysText(t *testing.T) {
 			t.Errorf("%s:\n%s", target, page)
 		}
 	}
-	if got, want := Readable([]byte(`{"a":"\u0070ay`+"\u202e"+`","n":12345678901234567890}`)), "{\n  \"a\": \"pay\\u202e\",\n  \"n\": 12345678901234567890\n}"; got != want {
-		t.Errorf("got %s", got)
-	}
 }
 
 func TestPagesListEachCallOnce(t *testing.T) {

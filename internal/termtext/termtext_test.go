@@ -19,3 +19,9 @@ func TestSafe(t *testing.T) {
 		t.Errorf("Lines = %q, want %q", got, want)
 	}
 }
+
+func TestJSON(t *testing.T) {
+	if got, want := JSON([]byte(`{"a":"\u0070ay`+"\u202e"+`","n":12345678901234567890}`)), "{\n  \"a\": \"pay\\u202e\",\n  \"n\": 12345678901234567890\n}"; got != want {
+		t.Errorf("got %s", got)
+	}
+}
