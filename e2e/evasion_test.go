@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"compress/gzip"
 	"fmt"
 	"net/http"
 	"strings"
@@ -241,6 +242,23 @@ func TestLargeRepliesCountAgainstTheShare(t *testing.T) {
 	}
 	list := alice.RPC("ListTasks", `{"includeArtifacts":true}`)
 	list.Refused(t, 429, "rate_limited")
+}
+
+func TestCompressedRepliesCountAsUnpacked(t *testing.T) {
+	_, agent, alice := oneAgentBehind(t, "limits: {body: 1MiB, memory_per_subject: 1MiB}")
+	for range 5 {
+		alice.Send("rooms").OK(t)
+	}
+	agent.Handle(func(c *harness.Call) {
+		c.W.Header().Set("Content-Type", "application/json")
+		c.W.Header().Set("Content-Encoding", "gzip")
+		packed := gzip.NewWriter(c.W)
+		defer packed.Close()
+		fmt.Fprintf(packed, `{"jsonrpc":"2.0","id":%s,"result":{"id":%q,"status":{"state":"TASK_STATE_COMPLETED"},"metadata":{"m":%q}}}`,
+			c.Body.Get("id"), c.TaskID, strings.Repeat("room ", 60_000))
+	})
+	alice.RPC("ListTasks", `{"pageSize":2}`).OK(t)
+	alice.RPC("ListTasks", `{}`).Refused(t, 429, "rate_limited")
 }
 
 func TestRateAllowsItsNumberAtOnce(t *testing.T) {

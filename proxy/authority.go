@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"slices"
 	"strings"
@@ -118,7 +117,7 @@ func (c *Call) followTask(e *wire.Event) error {
 			c.endAuthority(store.Key(handle))
 		}
 	} else if c.handle != "" {
-		c.mark(task, markGiven+hex.EncodeToString(c.gives[:]), slices.Clone(c.gives[:]), c.grant.Expiry())
+		c.mark(task, markGiven+c.gives.Hex(), slices.Clone(c.gives[:]), c.grant.Expiry())
 	}
 	return nil
 }

@@ -67,14 +67,14 @@ func (b *sentBody) Close() error { return nil }
 // countedBody counts a reply of unknown length against the caller's share as it is read.
 // The answer to a message overdraws: the agent has acted, and a refusal would lose the result.
 type countedBody struct {
-	io.ReadCloser
+	io.Reader
 	c        *Call
 	overdraw bool
 	unpaid   int64
 }
 
 func (b *countedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.Reader.Read(p)
 	if b.unpaid += int64(n); b.unpaid > largeBody {
 		if err := b.c.takeMemory(b.unpaid, b.overdraw); err != nil {
 			return 0, err

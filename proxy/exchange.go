@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"encoding/base64"
-	"encoding/hex"
 	"errors"
 	"strings"
 	"time"
@@ -25,7 +24,7 @@ type exchanged struct {
 func (c *Call) exchange() (tokens.Issued, error) {
 	request := tokens.Exchange{SubjectToken: c.from.Token, Issuer: c.from.Subject.Issuer, Grant: c.grant}
 	if c.handle != "" {
-		request.Share = hex.EncodeToString(c.gives[:])
+		request.Share = c.gives.Hex()
 	}
 	issued, err := c.p.exchangers[c.agent.Name].Exchange(c.ctx, request)
 	if err != nil {

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -66,14 +67,16 @@ func (c *Call) forward() (source, error) {
 
 func (c *Call) readReply(q *wire.Request, resp *http.Response) (*wire.Reply, error) {
 	l := c.p.Config.Limits
-	if size := resp.ContentLength; size < 0 {
-		resp.Body = &countedBody{ReadCloser: resp.Body, c: c, overdraw: q.Op.Acts()}
-	} else if size > largeBody && size <= l.Body {
-		if err := c.takeMemory(size, q.Op.Acts()); err != nil {
-			return nil, errors.Join(err, resp.Body.Close())
+	meter := func(body io.Reader, size int64) (io.Reader, error) {
+		switch {
+		case size < 0:
+			return &countedBody{Reader: body, c: c, overdraw: q.Op.Acts()}, nil
+		case size > largeBody && size <= l.Body:
+			return body, c.takeMemory(size, q.Op.Acts())
 		}
+		return body, nil
 	}
-	return wire.ReadReply(q, resp, wire.Limits{Body: l.Body, Event: l.Event, Depth: l.JSONDepth})
+	return wire.ReadReply(q, resp, wire.Limits{Body: l.Body, Event: l.Event, Depth: l.JSONDepth, Meter: meter})
 }
 
 func (c *Call) upstream(ctx context.Context, q *wire.Request) (*http.Request, error) {

@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/http"
@@ -52,7 +51,7 @@ func (c *Call) resolveHold(id string) (task string, held *approvals.Approval, er
 	}
 	a, err := approvals.Get(c.ctx, c.p.Store, id)
 	switch {
-	case errors.Is(err, approvals.ErrNotFound), err == nil && a.Owner != hex.EncodeToString(c.owner[:]):
+	case errors.Is(err, approvals.ErrNotFound), err == nil && a.Owner != c.owner.Hex():
 		return id, nil, nil // own will not find it either, unless the agent has such ids too
 	case err != nil:
 		return "", nil, err
@@ -124,9 +123,9 @@ func (c *Call) openHold() error {
 		Call: c.rec.Call, Chain: c.rec.Chain, Path: c.from.Path, Context: cmp.Or(c.task.Context, uuid(randomKey())),
 		Subject: c.from.Subject.ID, Issuer: c.from.Subject.Issuer, Caller: c.callerName(), Agent: c.agent.Name,
 		Reasons: c.decision.Hold, Sources: c.rec.Taint, Derived: c.rec.Derived,
-		Owner: hex.EncodeToString(c.owner[:]), Digest: c.digest(),
+		Owner: c.owner.Hex(), Digest: c.digest(),
 	}
-	a, created, err := approvals.Hold(c.ctx, c.p.Store, draft, c.in, hex.EncodeToString(c.subject[:]), c.p.Config.Limits.Holds)
+	a, created, err := approvals.Hold(c.ctx, c.p.Store, draft, c.in, c.subject.Hex(), c.p.Config.Limits.Holds)
 	if errors.Is(err, approvals.ErrTooMany) {
 		return refuse(rateLimited, "too many of this subject's messages wait for approval; cancel some, or wait for a decision")
 	} else if err != nil {

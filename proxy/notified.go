@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"encoding/hex"
 	"errors"
 	"net/http"
 
@@ -49,7 +48,7 @@ func (c *Call) notified(secret string) error {
 	for _, e := range events {
 		d := push.Delivery{To: c.relay.Webhook, Record: c.rec}
 		d.Body, d.ContentType = e.Notification()
-		if err := c.p.queue.Add(c.ctx, hex.EncodeToString(c.subject[:]), c.relay.doc.Key, d); errors.Is(err, push.ErrBacklog) {
+		if err := c.p.queue.Add(c.ctx, c.subject.Hex(), c.relay.doc.Key, d); errors.Is(err, push.ErrBacklog) {
 			return refuse(rateLimited, err.Error())
 		} else if err != nil {
 			return err

@@ -4,7 +4,6 @@ package proxy
 import (
 	"context"
 	"crypto/cipher"
-	"encoding/hex"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -130,8 +129,7 @@ func (p *Proxy) key(purpose string, parts ...string) store.Key {
 }
 
 func (p *Proxy) hexKey(purpose string, parts ...string) string {
-	key := p.key(purpose, parts...)
-	return hex.EncodeToString(key[:])
+	return p.key(purpose, parts...).Hex()
 }
 
 // subjectKey does not change when the operator adds or drops the slash after an issuer's URL.

@@ -171,6 +171,17 @@ func TestSignDetached(t *testing.T) {
 	}
 }
 
+// One signature in 128 has a half that starts with a zero byte.
+func TestEverySignatureVerifies(t *testing.T) {
+	ring, _ := newRing()
+	set := must(jwk.Parse(ring.JWKS()))
+	for i := range 1000 {
+		if _, err := jws.Verify([]byte(must(ring.Sign("test", []byte{byte(i), byte(i >> 8)}))), jws.WithKeySet(set)); err != nil {
+			t.Fatalf("payload %d: %v", i, err)
+		}
+	}
+}
+
 func TestSumIsKeyedAndUnambiguous(t *testing.T) {
 	ring, _ := newRing()
 	other, _ := newRing()

@@ -74,7 +74,7 @@ func NewUpstream(c *config.Agent, limits config.Limits) (*Upstream, error) {
 
 	options := cardverify.Options{
 		Transport: u.web, AllowHTTP: c.AllowHTTP, PublicURL: c.PublicURL, MaxSize: limits.Card,
-		Origins: strings.Fields(strings.ReplaceAll(c.Card.Origin, ",", " ")),
+		Origins: strings.Fields(c.Card.Origin),
 	}
 	if c.Card.JWKS != "" {
 		if options.Keys, err = os.ReadFile(c.Card.JWKS); err != nil {

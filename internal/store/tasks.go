@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/hex"
 	"hash/crc32"
 	"math"
 	"strconv"
@@ -15,6 +16,9 @@ import (
 
 // A Key is a keyed hash or a random id, made by the proxy.
 type Key [16]byte
+
+// Hex spells k for a place that takes text.
+func (k Key) Hex() string { return hex.EncodeToString(k[:]) }
 
 // A Task says whose a task is. One with no ID records only a context.
 type Task struct {

@@ -17,6 +17,7 @@ type Reply struct {
 	dialect Dialect
 	lim     Limits
 	resp    *http.Response
+	body    io.Reader // resp's, decompressed and metered
 
 	streaming bool
 	sse       *sseReader
@@ -45,24 +46,28 @@ func (r *Reply) start() (err error) {
 		return fmt.Errorf("HTTP %d: redirects are not followed; the agent's card must name the final URL", status)
 	case r.binding == GRPC && (status != http.StatusOK || !strings.HasPrefix(contentType, typeGRPC)):
 		return fmt.Errorf("HTTP %d, and not a gRPC reply", status)
-	case r.binding == GRPC:
+	}
+	var size int64
+	if r.body, size, err = inflate(r.resp); err == nil && r.lim.Meter != nil {
+		r.body, err = r.lim.Meter(r.body, size)
+	}
+	if err != nil {
+		return err
+	}
+	if r.binding == GRPC {
 		if r.streaming = r.op.Streams(); !r.streaming {
 			r.pending, err = r.wholeGRPC()
 		}
-		return err
-	}
-	body, size, err := inflate(r.resp)
-	if err != nil {
 		return err
 	}
 	if status == http.StatusOK && strings.HasPrefix(contentType, typeSSE) {
 		if !r.op.Streams() && !r.op.Extension() {
 			return errors.New("an event stream in answer to a call that has none")
 		}
-		r.streaming, r.sse = true, newSSEReader(body, r.lim.Event)
+		r.streaming, r.sse = true, newSSEReader(r.body, r.lim.Event)
 		return nil
 	}
-	data, err := readAll(body, size, r.lim.Body)
+	data, err := readAll(r.body, size, r.lim.Body)
 	if err != nil {
 		return err
 	}
@@ -120,7 +125,7 @@ func (r *Reply) nextGRPC() (*Event, error) {
 	if r.streaming {
 		limit = r.lim.Event
 	}
-	b, err := readFrame(r.resp.Body, limit)
+	b, err := readFrame(r.body, limit)
 	if errors.Is(err, io.EOF) {
 		status, err := readStatus(r.resp, r.lim.Depth)
 		if err != nil {

@@ -5,7 +5,10 @@
 // who may do what.
 package wire
 
-import "errors"
+import (
+	"errors"
+	"io"
+)
 
 // A Binding is the transport that carries a call.
 type Binding uint8
@@ -91,6 +94,9 @@ type Limits struct {
 	Body  int64 // a whole reply, after decompression
 	Event int64 // one event of a stream, after decompression
 	Depth int   // nesting of JSON
+	// Meter, if set, is given the body after decompression, and its size or -1.
+	// It returns what to read in its place.
+	Meter func(body io.Reader, size int64) (io.Reader, error)
 }
 
 // Errors of a reply that a caller can act on. Any other means that the agent
