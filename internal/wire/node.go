@@ -6,6 +6,8 @@ import (
 	"iter"
 	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 	"unsafe"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -174,25 +176,48 @@ func (n *node) as(r role) *node {
 // to bytes that a node refers to.
 func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
-// unquote returns the value of a valid JSON string.
+// unquote returns the value of a valid JSON string. It copies by runs, where
+// the library would validate each byte again.
 func unquote(raw []byte) string {
-	if bytes.IndexByte(raw, '\\') < 0 {
-		return view(raw[1 : len(raw)-1])
+	s := view(raw[1 : len(raw)-1])
+	i := strings.IndexByte(s, '\\')
+	if i < 0 {
+		return s
 	}
-	b := make([]byte, 0, len(raw))
-	// The library validates each byte again. Long prose has an escape or two in a line, and is copied by runs.
-	for rest := raw[1 : len(raw)-1]; ; {
-		i := bytes.IndexByte(rest, '\\')
-		if i < 0 {
-			return view(append(b, rest...))
+	var b strings.Builder // unlike make, it does not clear its memory first
+	b.Grow(len(s))
+	for ; i >= 0; i = strings.IndexByte(s, '\\') {
+		b.WriteString(s[:i])
+		for i < len(s) && s[i] == '\\' {
+			if c := s[i+1]; c != 'u' {
+				b.WriteByte(unescaped[c])
+				i += 2
+			} else {
+				r, size := unescapeRune(s[i:])
+				b.WriteRune(r)
+				i += size
+			}
 		}
-		escape := strings.IndexByte(`n"\t/rbf`, rest[i+1])
-		if escape < 0 {
-			b, _ = jsontext.AppendUnquote(b[:0], raw)
-			return view(b)
-		}
-		b, rest = append(append(b, rest[:i]...), "\n\"\\\t/\r\b\f"[escape]), rest[i+2:]
+		s = s[i:]
 	}
+	b.WriteString(s)
+	return b.String()
+}
+
+var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
+
+// unescapeRune reads the \uXXXX, or the surrogate pair, that s starts with.
+func unescapeRune(s string) (r rune, size int) {
+	unit := func(escape string) rune {
+		n, _ := strconv.ParseUint(escape[2:escapeLen], 16, 16) // the parser has checked the digits
+		return rune(n)
+	}
+	if r = unit(s); utf16.IsSurrogate(r) && strings.HasPrefix(s[escapeLen:], `\u`) {
+		if pair := utf16.DecodeRune(r, unit(s[escapeLen:])); pair != utf8.RuneError {
+			return pair, 2 * escapeLen
+		}
+	}
+	return r, escapeLen
 }
 
 func quote(s string) []byte {

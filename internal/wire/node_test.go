@@ -9,7 +9,7 @@ import (
 )
 
 func TestUnquoteAgreesWithTheLibrary(t *testing.T) {
-	pieces := rapid.SampledFrom([]string{"a", "u", "n", "é", `\n`, `\"`, `\\`, `\t`, `\/`, `\r`, `\b`, `\f`, `\u00e9`, `\ud83d\ude00`})
+	pieces := rapid.SampledFrom([]string{"a", "u", "n", "é", `\n`, `\"`, `\\`, `\t`, `\/`, `\r`, `\b`, `\f`, `\u00e9`, `\ud83d\ude00`, `\uD83D\uDE00`, `\u005c`, `\u0000`, `\u20AC`, `\ufffd`})
 	rapid.Check(t, func(t *rapid.T) {
 		raw := []byte(`"` + strings.Join(rapid.SliceOf(pieces).Draw(t, "pieces"), "") + `"`)
 		want, err := jsontext.AppendUnquote(nil, raw)
