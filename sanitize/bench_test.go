@@ -2,6 +2,7 @@ package sanitize
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 )
@@ -13,6 +14,13 @@ const (
 )
 
 func fill(unit string, size int) string { return strings.Repeat(unit, size/len(unit)+1) }
+
+// shuffled is fill with the words in an order that no branch predictor learns.
+func shuffled(unit string, size int) string {
+	words := strings.SplitAfter(fill(unit, size), " ")
+	rand.New(rand.NewPCG(1, 2)).Shuffle(len(words), func(i, j int) { words[i], words[j] = words[j], words[i] })
+	return strings.Join(words, "")
+}
 
 func benchClean(b *testing.B, name string, c *Cleaner, text string) {
 	b.Run(name, func(b *testing.B) {
@@ -31,9 +39,12 @@ func BenchmarkClean(b *testing.B) {
 	}
 	c := New(Options{Secrets: secrets[:3]}).With("Jq1mV0bX7cR2tY9uK4hN6w")
 	benchClean(b, "word", c, "completed")
+	benchClean(b, "id", c, "0199c3a4-7b1e-7c52-9d0f-3e8a5b6c4d21")
+	benchClean(b, "ascii/200B", c, fill(prose, 200)[:200])
 	benchClean(b, "ascii/1KB", c, fill(prose, 1<<10))
 	benchClean(b, "ascii/1MB", c, fill(prose, 1<<20))
 	benchClean(b, "ascii/1MB/1000secrets", New(Options{Secrets: secrets}), fill(prose, 1<<20))
+	benchClean(b, "shuffled/1MB", c, shuffled(prose, 1<<20))
 	benchClean(b, "mixed/1MB", c, fill(mixed, 1<<20))
 	benchClean(b, "code/1MB", c, fill(code, 1<<20))
 }
@@ -66,9 +77,15 @@ func BenchmarkStreamedWord(b *testing.B) {
 }
 
 func BenchmarkValues(b *testing.B) {
-	text := fill(prose, 1<<10)
-	b.SetBytes(int64(len(text)))
-	for b.Loop() {
-		Values(text, func(string, string) {})
+	for _, in := range [][2]string{
+		{"word", "completed"}, {"id", "0199c3a4-7b1e-7c52-9d0f-3e8a5b6c4d21"}, {"ascii/1KB", fill(prose, 1<<10)},
+		{"shuffled/1MB", shuffled(prose, 1<<20)}, {"accented/1MB", shuffled(prose+"café ", 1<<20)}, {"mixed/1MB", fill(mixed, 1<<20)},
+	} {
+		b.Run(in[0], func(b *testing.B) {
+			b.SetBytes(int64(len(in[1])))
+			for b.Loop() {
+				Values(in[1], func(string, string) {})
+			}
+		})
 	}
 }

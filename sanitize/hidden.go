@@ -1,10 +1,6 @@
 package sanitize
 
-import (
-	"encoding/binary"
-	"math/bits"
-	"unicode/utf8"
-)
+import "unicode/utf8"
 
 // hidden removes what a person cannot see and a model still reads. It keeps
 // the invisible characters that scripts and emoji are spelt with, where they
@@ -21,6 +17,13 @@ func (h *hidden) scan(p *pass) int {
 		if h.run == 0 && s[i] < utf8.RuneSelf {
 			if end := i + plainPrefix(s[i:]); end > i {
 				h.prev, i = rune(s[end-1]), end
+				continue
+			}
+		}
+		if h.run == 0 {
+			if last, end := scriptPrefix(s[i:]); end > 0 {
+				h.prev, _ = utf8.DecodeRuneInString(s[i+last:])
+				i += end
 				continue
 			}
 		}
@@ -119,21 +122,65 @@ func (h *hidden) settle(p *pass, i int, next rune) {
 
 // plainPrefix counts the printable ASCII, tabs and line feeds that start s.
 func plainPrefix(s string) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for i := 0; ; i++ {
-		for ; i+8 <= len(s); i += 8 {
-			w := binary.LittleEndian.Uint64([]byte(s[i : i+8]))
-			// The lowest bit set marks the first byte below 0x20 or above 0x7e.
-			if odd := (w | (w - 0x20*ones) | (w + ones)) & highs; odd != 0 {
-				i += bits.TrailingZeros64(odd) / 8
-				break
-			}
-		}
-		if i == len(s) || s[i] > '~' || s[i] < ' ' && s[i] != '\n' && s[i] != '\t' {
-			return i
+	rest := s
+	for len(rest) > 32 &&
+		plainBytes(eight(rest))&plainBytes(eight(rest[8:]))&plainBytes(eight(rest[16:]))&plainBytes(eight(rest[24:]))&topBits == topBits {
+		rest = rest[32:]
+	}
+	for ; len(rest) > 8; rest = rest[8:] {
+		if others := ^plainBytes(eight(rest)); others&topBits != 0 {
+			return len(s) - len(rest) + firstMarked(others)
 		}
 	}
+	i := len(s) - len(rest)
+	for i < len(s) && (s[i]-' ' <= '~'-' ' || s[i] == '\n' || s[i] == '\t') {
+		i++
+	}
+	return i
 }
+
+// plainBytes marks the plain bytes of w, and is right up to and including the
+// first that is not.
+func plainBytes(w uint64) uint64 {
+	return (atLeast(w, '\t') ^ atLeast(w, '\n'+1) ^ atLeast(w, ' ')) &^ atLeast(w, '~'+1)
+}
+
+// scriptPrefix measures the spaces, and the characters that visibleSize vouches
+// for, that start s. It also returns where the last of them is.
+func scriptPrefix(s string) (last, end int) {
+	for end+2 < len(s) {
+		switch size := visibleSize[s[end]%64][s[end+1]]; {
+		case s[end] == ' ':
+			last, end = end, end+1
+		case s[end] < 0xC0:
+			return last, end
+		case size == 2:
+			last, end = end, end+2
+		case size == 3 && !utf8.RuneStart(s[end+2]):
+			last, end = end, end+3
+		default:
+			return last, end
+		}
+	}
+	return last, end
+}
+
+// visibleSize gives the size of a character from its first two bytes, if every
+// character that starts so is visible. It is 0 for invalid UTF-8 and past U+FFFF.
+var visibleSize = func() (sizes [64][256]uint8) {
+	var b [utf8.UTFMax]byte
+	for r := rune(utf8.RuneSelf); r <= 0xFFFF; {
+		size := utf8.EncodeRune(b[:], r)
+		end := r + 1<<(6*(size-2)) // a third byte holds six bits
+		for ; r < end; r++ {
+			if classify(r) != visible || !utf8.ValidRune(r) {
+				size = 0
+			}
+		}
+		sizes[b[0]%64][b[1]] = uint8(size)
+	}
+	return sizes
+}()
 
 type class uint8
 

@@ -36,8 +36,12 @@ func (m *markdown) scan(p *pass, hosts imageHosts) int {
 		if i > bracket && !m.inLabel && m.depth == 0 && !m.murky {
 			// Only the "!" and backslashes just before the next bracket matter.
 			bracket = index(s, i, '[')
-			if skip := len(strings.TrimRight(s[i:bracket], `!\`)); skip > 0 {
-				i, m.bang, m.escaped = i+skip, false, false
+			next := bracket
+			for next > i && (s[next-1] == '!' || s[next-1] == '\\') {
+				next--
+			}
+			if next > i {
+				i, m.bang, m.escaped = next, false, false
 				continue
 			}
 		}

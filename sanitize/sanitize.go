@@ -50,12 +50,13 @@ func (c *Cleaner) Clean(s string) (string, Findings) {
 		return s, 0
 	}
 	t := Stream{cleaner: c}
-	return t.Close(s)
+	return t.run(s, true)
 }
 
-// plain is a quick way past the ids and keys that most strings of a reply are.
+// plain is a quick way past the ids, keys and sentences that most strings of a
+// reply are. A long text would be read twice for little gain.
 func (c *Cleaner) plain(s string) bool {
-	return len(s) <= 64 && plainPrefix(s) == len(s) && index(s, 0, '<') == len(s) && index(s, 0, '[') == len(s) &&
+	return len(s) <= 256 && plainPrefix(s) == len(s) && index(s, 0, '<') == len(s) && index(s, 0, '[') == len(s) &&
 		!c.secrets.in(s) && !c.extra.in(s) && !hasSecretShape(s)
 }
 
@@ -83,6 +84,7 @@ const (
 // Clean returns for the whole text, wherever the text was cut.
 type Stream struct {
 	cleaner  *Cleaner
+	begun    bool
 	held     [stages]string
 	hidden   hidden
 	secrets  redactor
@@ -99,15 +101,26 @@ func (t *Stream) Next(s string) (string, Findings) { return t.run(s, false) }
 // Close cleans the last piece, which may be empty, and returns it with all
 // that was held back. The Stream is then ready for a new text.
 func (t *Stream) Close(s string) (string, Findings) {
+	if !t.begun && t.cleaner.plain(s) {
+		return s, 0
+	}
 	s, found := t.run(s, true)
 	*t = Stream{cleaner: t.cleaner}
 	return s, found
 }
 
 func (t *Stream) run(s string, last bool) (string, Findings) {
+	// No stage writes a bracket, so a whole text without one needs neither of
+	// the stages that start at it.
+	whole := last && !t.begun
+	noAngle, noBracket := whole && index(s, 0, '<') == len(s), whole && index(s, 0, '[') == len(s)
+	t.begun = true
 	var found Findings
 	for stage := range stages {
-		p := pass{in: t.held[stage] + s, last: last}
+		if noAngle && (stage == stageAngles || stage == stageHTML) || noBracket && (stage == stageBrackets || stage == stageMarkdown) {
+			continue
+		}
+		p := pass{in: join(t.held[stage], s), last: last}
 		done := t.scan(stage, &p)
 		// A copy, or a few bytes would keep a whole event in memory.
 		t.held[stage] = strings.Clone(p.in[done:])
@@ -115,6 +128,14 @@ func (t *Stream) run(s string, last bool) (string, Findings) {
 		found |= p.found
 	}
 	return s, found | t.shapes.scan(s, last)
+}
+
+// join is held + s, without the call into the runtime when nothing is held.
+func join(held, s string) string {
+	if held == "" {
+		return s
+	}
+	return held + s
 }
 
 // scan runs one stage, and returns how much of its input is settled.

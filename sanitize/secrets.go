@@ -2,7 +2,6 @@ package sanitize
 
 import (
 	"encoding/base64"
-	"encoding/binary"
 	"math/bits"
 	"slices"
 	"strings"
@@ -65,26 +64,24 @@ func newSecretSet(secrets []string) *secretSet {
 		set.spaced = set.spaced || strings.ContainsAny(s, " \t\r\n")
 	}
 	order := bits.Len(uint(len(set.sorted) * set.stride)) // a word for each entry: few false hits
-	set.filter, set.shift = make([]uint64, 1<<order), 32-order-6
+	set.filter, set.shift = make([]uint64, 1<<order), 64-order
 	for _, s := range set.sorted {
 		for i := range set.stride {
-			h := set.hash(s, i)
-			set.filter[h/64] |= 1 << (h % 64)
+			h := hashGram(s[i:])
+			set.filter[h>>set.shift] |= firstBit(h) | secondBit(h)
 		}
 	}
 	return set
 }
 
-func (set *secretSet) hash(s string, i int) uint32 {
-	return binary.LittleEndian.Uint32([]byte(s[i:i+gram])) * 0x9E3779B1 >> (set.shift & 31)
+func hashGram(s string) uint64 {
+	_ = s[gram-1]
+	return (uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24) * 0x9E3779B97F4A7C15
 }
 
 // find returns the first secret in s[from:] and where it is, or "" and len(s).
 func (set *secretSet) find(s string, from int) (string, int) {
-	for probe := from + set.stride - 1; probe+gram <= len(s); probe += set.stride {
-		if !set.mayHold(s, probe) {
-			continue
-		}
+	for probe := set.probe(s, from); probe < len(s); probe = set.probe(s, probe+1) {
 		for i := probe - set.stride + 1; i <= probe; i++ {
 			if set.mayHold(s, i) {
 				if secret := set.longestAt(s[i:]); secret != "" {
@@ -96,9 +93,20 @@ func (set *secretSet) find(s string, from int) (string, int) {
 	return "", len(s)
 }
 
+// probe returns the first probe of s[from:] that the filter holds, or len(s).
+func (set *secretSet) probe(s string, from int) int {
+	filter, shift, stride := set.filter, set.shift&63, set.stride
+	for i := from + stride - 1; i <= len(s)-gram; i += stride {
+		if h := hashGram(s[i : i+gram]); holds(filter[h>>shift], h) {
+			return i
+		}
+	}
+	return len(s)
+}
+
 // in reports whether s has a secret of the set, which may be nil.
 func (set *secretSet) in(s string) bool {
-	if set == nil {
+	if set == nil || len(s) < set.stride {
 		return false
 	}
 	secret, _ := set.find(s, 0)
@@ -106,9 +114,16 @@ func (set *secretSet) in(s string) bool {
 }
 
 func (set *secretSet) mayHold(s string, i int) bool {
-	h := set.hash(s, i)
-	return set.filter[h/64]&(1<<(h%64)) != 0
+	h := hashGram(s[i:])
+	return holds(set.filter[h>>set.shift], h)
 }
+
+// holds looks for both bits of a hash in its word of the filter. With one bit,
+// false hits would cost as much as all the probes.
+func holds(word, h uint64) bool { return word&firstBit(h) != 0 && word&secondBit(h) != 0 }
+
+func firstBit(h uint64) uint64  { return 1 << (h >> 32 % 64) }
+func secondBit(h uint64) uint64 { return 1 << (h >> 38 % 64) }
 
 // longestAt returns the longest secret that s starts with, or "".
 func (set *secretSet) longestAt(s string) string {

@@ -23,7 +23,7 @@ const (
 type shapes struct{ tail string }
 
 func (h *shapes) scan(s string, last bool) Findings {
-	s = h.tail + s
+	s = join(h.tail, s)
 	h.tail = ""
 	if hasSecretShape(s) {
 		return SecretShape
@@ -34,33 +34,53 @@ func (h *shapes) scan(s string, last bool) Findings {
 	return 0
 }
 
+const privateKey = "PRIVATE KEY-----"
+
 func hasSecretShape(s string) bool {
-	// Every shape is a long run of base64url. Reading backwards from where the
-	// shortest could end skips most of the bytes of ordinary words.
-	for start := 0; start+shortestShape <= len(s); {
-		end := start + shortestShape
-		i := end
-		for i > start && base64Bytes[s[i-1]] {
-			i--
+	if len(s) < min(shortestShape, len(privateKey)) {
+		return false
+	}
+	// Every other shape is a long run of base64url.
+	for i := longWord(s, 0); i < len(s); i = longWord(s, i+1) {
+		start := i
+		for i < len(s) && base64Bytes[s[i]] {
+			i++
 		}
-		if i > start {
-			start = i
+		if i-start < shapeWindow {
 			continue
 		}
-		for end < len(s) && base64Bytes[s[end]] {
-			end++
+		for start > 0 && base64Bytes[s[start-1]] {
+			start--
 		}
-		if isSecretShape(s[start:end], s[end:]) {
+		if i-start >= shortestShape && isSecretShape(s[start:i], s[i:]) {
 			return true
 		}
-		start = end + 1
 	}
-	return strings.Contains(s, "PRIVATE KEY-----")
+	return strings.Contains(s, privateKey)
+}
+
+// Of windows this long that start 8 bytes apart, one lies wholly inside any
+// run of shortestShape bytes.
+const shapeWindow = shortestShape - 7
+
+// longWord returns where the first such window in s[from:] is that could be
+// all base64url, or len(s). In prose, nearly every window has a space.
+func longWord(s string, from int) int {
+	const lowest = '-' * eachByte // of base64url: taking it from a lower byte sets the top bit
+	for rest := s[min(from+7, len(s)):]; len(rest) >= shapeWindow; rest = rest[8:] {
+		if ((eight(rest)-lowest)|(eight(rest[shapeWindow-8:])-lowest))&topBits == 0 {
+			return len(s) - len(rest)
+		}
+	}
+	return len(s)
 }
 
 func isSecretShape(run, after string) bool {
 	if strings.HasPrefix(run, "eyJ") && strings.HasPrefix(after, ".eyJ") {
 		return true
+	}
+	if !shapeStarts[run[0]] {
+		return false
 	}
 	for _, shape := range secretShapes {
 		for _, prefix := range shape.prefixes {
@@ -71,6 +91,16 @@ func isSecretShape(run, after string) bool {
 	}
 	return false
 }
+
+// shapeStarts has the first byte of each prefix.
+var shapeStarts = func() (set [256]bool) {
+	for _, shape := range secretShapes {
+		for _, prefix := range shape.prefixes {
+			set[prefix[0]] = true
+		}
+	}
+	return set
+}()
 
 var base64Bytes = byteSet(isBase64)
 

@@ -17,6 +17,7 @@ const (
 const MaxValue = 2048
 
 const (
+	minValue      = len("a@b.cc")
 	minAccount    = 8 // digits
 	maxAccount    = 34
 	minIdentifier = 10
@@ -27,17 +28,12 @@ const (
 // Each is normalised, so that a change of case or grouping does not hide it. A
 // value may be yielded more than once.
 func Values(text string, yield func(kind, value string)) {
-	if plainPrefix(text) < len(text) {
-		text = strings.Map(foldValue, text)
+	if len(text) < minValue {
+		return
 	}
-	for i := 0; i < len(text); i++ {
-		// Most words have no byte that a value needs.
-		for i < len(text) && !valueSigns[text[i]] {
-			i++
-		}
-		if i == len(text) {
-			return
-		}
+	text = folded(text)
+	// Most words have no byte that a value needs.
+	for i := nextSign(text, 0); i < len(text); i = nextSign(text, i+1) {
 		start := i
 		for start > 0 && wordBytes[text[start-1]] {
 			start--
@@ -48,6 +44,60 @@ func Values(text string, yield func(kind, value string)) {
 		wordValues(text[start:min(i, start+MaxValue)], yield)
 		groupedAccounts(text, start, i, yield)
 	}
+}
+
+// nextSign returns the position of the first digit, "/" or "@" in s[i:], which
+// is ASCII, or len(s).
+func nextSign(s string, i int) int {
+	rest := s[min(i, len(s)):]
+	for ; len(rest) > 8; rest = rest[8:] {
+		w := eight(rest)
+		if signs := atLeast(w, '/') ^ atLeast(w, '9'+1) ^ atLeast(w, '@') ^ atLeast(w, '@'+1); signs&topBits != 0 {
+			return len(s) - len(rest) + firstMarked(signs)
+		}
+	}
+	for i = len(s) - len(rest); i < len(s); i++ {
+		if isDigit(s[i]) || s[i] == '/' || s[i] == '@' {
+			break
+		}
+	}
+	return i
+}
+
+// folded is strings.Map(foldValue, s), but copies ASCII by runs.
+func folded(s string) string {
+	n := asciiPrefix(s)
+	if n == len(s) {
+		return s
+	}
+	var b strings.Builder
+	b.Grow(len(s))
+	for s != "" {
+		if s[0] < utf8.RuneSelf {
+			n = asciiPrefix(s)
+			b.WriteString(s[:n])
+		} else {
+			var r rune
+			r, n = utf8.DecodeRuneInString(s)
+			if r = foldValue(r); r >= 0 {
+				b.WriteByte(byte(r))
+			}
+		}
+		s = s[n:]
+	}
+	return b.String()
+}
+
+func asciiPrefix(s string) int {
+	rest := s
+	for len(rest) > 8 && eight(rest)&topBits == 0 {
+		rest = rest[8:]
+	}
+	i := len(s) - len(rest)
+	for i < len(s) && s[i] < utf8.RuneSelf {
+		i++
+	}
+	return i
 }
 
 // foldValue is fold, with every other non-ASCII character ending a word.
@@ -62,19 +112,22 @@ func foldValue(r rune) rune {
 }
 
 var (
-	valueSigns = byteSet(func(b byte) bool { return isDigit(b) || b == '@' || b == '/' })
-	wordBytes  = byteSet(func(b byte) bool { return isAlnum(b) || strings.IndexByte("-_.@/:?#&=%+~", b) >= 0 })
+	wordBytes    = byteSet(func(b byte) bool { return isAlnum(b) || strings.IndexByte("-_.@/:?#&=%+~", b) >= 0 })
+	urlSeparator = byteSet(func(b byte) bool { return strings.IndexByte("/:?#&=", b) >= 0 })
 )
 
 func wordValues(word string, yield func(kind, value string)) {
-	if len(word) < len("a@b.cc") || isDate(word) {
+	if len(word) < minValue || isDate(word) {
 		return
 	}
 	if url := normalURL(word); url != "" {
 		yield(KindURL, url)
 	}
+	if !strings.ContainsFunc(word, func(r rune) bool { return r == '@' || isDigit(byte(r)) }) {
+		return // every other value has one of these
+	}
 	// A URL's own pieces count too: a model may copy only the account from a link.
-	for field := range strings.FieldsFuncSeq(word, func(r rune) bool { return strings.ContainsRune("/:?#&=", r) }) {
+	for field := range strings.FieldsFuncSeq(word, func(r rune) bool { return urlSeparator[byte(r)] }) {
 		field = strings.Trim(field, "-_.")
 		if user, domain, ok := strings.Cut(field, "@"); ok && user != "" && isDomain(domain) {
 			yield(KindEmail, strings.ToLower(field))
@@ -102,7 +155,10 @@ func normalURL(word string) string {
 	if end == 0 || !schemed && (!strings.Contains(word, "/") || !isDomain(rest[:end])) {
 		return ""
 	}
-	return strings.TrimPrefix(strings.ToLower(rest[:end]), "www.") + rest[end:]
+	if host := strings.ToLower(rest[:end]); host != rest[:end] {
+		rest = host + rest[end:]
+	}
+	return strings.TrimPrefix(rest, "www.")
 }
 
 func isDomain(s string) bool {

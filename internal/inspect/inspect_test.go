@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"net/http/httptest"
 	"os"
 	"regexp"
@@ -247,5 +248,37 @@ func BenchmarkEvent(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkLongText is all that a reply's 1 MB of prose costs once it is parsed.
+func BenchmarkLongText(b *testing.B) {
+	const paragraph = "## Sales\n\nTwo reports are approved and paid, and one (\"Lisbon, March\") waits for a receipt of 42.50 EUR. " +
+		"See https://example.com/reports for the rest, or ask the person who looks after your cost centre.\n\n"
+	repeated := strings.Repeat(paragraph, 1_000_000/len(paragraph))
+	words := strings.SplitAfter(repeated, " ")
+	rand.New(rand.NewPCG(1, 2)).Shuffle(len(words), func(i, j int) { words[i], words[j] = words[j], words[i] })
+	shuffled := strings.Join(words, "")
+	for _, in := range [][2]string{
+		{"repeated", quoted(repeated)},
+		{"shuffled", quoted(shuffled)},
+		{"escaped", strings.ReplaceAll(quoted(shuffled), "EUR", `\u20ac`)}, // as Python writes it
+	} {
+		body := []byte(message(`{"text":` + in[1] + `}`))
+		run := func(name string, values func(kind, value string)) {
+			b.Run(in[0]+name, func(b *testing.B) {
+				for b.Loop() {
+					b.StopTimer()
+					e, _ := wire.ParseNotification(body, 100)
+					b.StartTimer()
+					o := Options{Cleaner: cleaner, Secrets: []string{strings.Repeat("Jq1mV0bX7cR2tY9uK4hN6w", 4)}, Values: values}
+					if _, err := New(o).Event(e); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+		run("", nil)
+		run("+values", func(string, string) {})
 	}
 }
