@@ -14,20 +14,54 @@ import (
 // A Log is a view of the stored records, to be searched.
 type Log struct {
 	Blocks []Block // in the order written
-	// Index loads a block's index. It returns nil for one that has been pruned.
-	Index func(block int64) ([]byte, error)
+	// Indexes loads the indexes of blocks, and leaves out any that have been pruned.
+	Indexes func(blocks []int64) (map[int64][]byte, error)
 	// Batches visits the batches that start at the given positions.
 	Batches func(first []Position, visit func(Batch) error) error
 }
 
-func (l *Log) load(b Block) (*index, error) {
-	if b.Index == nil {
+// A database sends the rows of one query while they are being read, but is idle
+// between queries. So a search asks for this many at once, some 4 MB of each.
+const (
+	indexesAtOnce = 32
+	recordsAtOnce = 512
+)
+
+// A loader reads the indexes of a list of blocks, in order.
+type loader struct {
+	log    *Log
+	blocks []Block
+	brief  bool // the reader may stop early, so little is read ahead at first
+	page   map[int64][]byte
+	end    int // of the blocks that page answers for
+}
+
+func (d *loader) load(i int) (*index, error) {
+	b := d.blocks[i]
+	if b.Index != nil {
+		return parseIndex(b.Index)
+	}
+	if i >= d.end {
+		size := indexesAtOnce
+		if d.brief {
+			size = min(size, 1+i/8)
+		}
+		d.end = min(i+size, len(d.blocks))
+		var numbers []int64
+		for _, b := range d.blocks[i:d.end] {
+			if b.Index == nil {
+				numbers = append(numbers, b.Number)
+			}
+		}
 		var err error
-		if b.Index, err = l.Index(b.Number); b.Index == nil {
-			return &index{}, err
+		if d.page, err = d.log.Indexes(numbers); err != nil {
+			return nil, err
 		}
 	}
-	return parseIndex(b.Index)
+	if d.page[b.Number] == nil {
+		return &index{}, nil
+	}
+	return parseIndex(d.page[b.Number])
 }
 
 // bounds turns a filter's times into those of an index.
@@ -46,7 +80,7 @@ var errStop = errors.New("enough records")
 func (l *Log) Calls(f Filter) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		var newest []*Record
-		err := l.search(&f, func(r *Record) bool {
+		err := l.search(&f, nil, func(r *Record) bool {
 			if f.Last <= 0 {
 				return yield(r, nil)
 			}
@@ -65,6 +99,56 @@ func (l *Log) Calls(f Filter) iter.Seq2[*Record, error] {
 	}
 }
 
+// Chains returns the calls of each chain that has a call, chain or task of
+// this id, oldest first within a chain, for Tree.
+func (l *Log) Chains(id string) ([]*Record, error) {
+	var chains []string
+	var records []*Record
+	// The search for the id reads every index. Noting the chains in each, at
+	// 8 KB a block, spares the searches that follow from reading them again.
+	noted := map[int64]*chainSet{}
+	note := func(b Block, x *index) { noted[b.Number] = x.chains() }
+	err := l.search(&Filter{ID: id}, note, func(r *Record) bool {
+		if r.Chain == "" { // refused before it joined one
+			records = append(records, r)
+		} else if !slices.Contains(chains, r.Chain) {
+			chains = append(chains, r.Chain)
+		}
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, chain := range chains {
+		few, mark := *l, short(chain)
+		few.Blocks = slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool {
+			return b.Index == nil && noted[b.Number] != nil && !noted[b.Number].has(mark)
+		})
+		for r, err := range few.Calls(Filter{Chain: chain}) {
+			if err != nil {
+				return nil, err
+			}
+			records = append(records, r)
+		}
+	}
+	return records, nil
+}
+
+// A chainSet has a bit for each short fingerprint of a chain.
+type chainSet [1 << 16 / 8]byte
+
+func (s *chainSet) has(chain uint16) bool { return s[chain/8]&(1<<(chain%8)) != 0 }
+
+func (x *index) chains() *chainSet {
+	var s chainSet
+	var r row
+	for i := range x.len() {
+		x.read(i, &r)
+		s[r.chain/8] |= 1 << (r.chain % 8)
+	}
+	return &s
+}
+
 // A scan is a block that a search has opened and not yet passed.
 type scan struct {
 	*index
@@ -75,23 +159,29 @@ type scan struct {
 // search merges the blocks by time: newest first if f.Last is set. Blocks
 // overlap, because a call's outcome is written long after it began, so a row
 // is not passed on until every block that could hold its time is open.
-func (l *Log) search(f *Filter, yield func(*Record) bool) error {
+// If note is set, it sees each index that had to be loaded.
+func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bool) error {
 	from, to := bounds(f.Since, f.Until)
 	blocks := slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from || b.Oldest >= to || b.Oldest > b.Newest })
-	sign, chunk := int64(1), 4096
+	sign, chunk, enough := int64(1), 4096, recordsAtOnce
 	if f.Last > 0 {
-		sign, chunk = -1, min(chunk, f.Last+8)
+		sign, chunk, enough = -1, min(chunk, f.Last+8), 1
 	}
 	start := func(b Block) int64 { return min(sign*b.Oldest, sign*b.Newest) }
 	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(start(a), start(b)) })
 
 	changing := cmp.Or(f.Decision, f.Reason, f.Task, f.ID) != "" // these differ between a call's records
 	var open []*scan
-	var ready []row
+	var waiting [][]row
+	count := 0 // of the rows in waiting
+	indexes := loader{log: l, blocks: blocks, brief: f.Last > 0}
 	for i, b := range blocks {
-		x, err := l.load(b)
+		x, err := indexes.load(i)
 		if err != nil {
-			return err
+			return cmp.Or(l.fetchAll(waiting, f, yield), err) // a damaged block does not hide the calls before it
+		}
+		if note != nil && b.Index == nil {
+			note(b, x)
 		}
 		hits := x.match(f, from, to)
 		if sign < 0 {
@@ -102,7 +192,7 @@ func (l *Log) search(f *Filter, yield func(*Record) bool) error {
 		if i+1 < len(blocks) {
 			horizon = start(blocks[i+1])
 		}
-		ready = ready[:0]
+		var ready []row
 		for _, s := range open {
 			for ; len(s.hits) > 0 && sign*s.hits[0].time < horizon; s.hits = s.hits[1:] {
 				if r := s.hits[0]; !changing || !superseded(r, open) {
@@ -116,12 +206,15 @@ func (l *Log) search(f *Filter, yield func(*Record) bool) error {
 			return int(sign) * cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.position(), b.position()))
 		})
 		for rows := range slices.Chunk(ready, chunk) {
-			if err := l.fetch(rows, f, yield); err != nil {
-				return err
+			if waiting, count = append(waiting, rows), count+len(rows); count >= enough {
+				if err := l.fetchAll(waiting, f, yield); err != nil {
+					return err
+				}
+				waiting, count = nil, 0
 			}
 		}
 	}
-	return nil
+	return l.fetchAll(waiting, f, yield)
 }
 
 // match returns the rows that may pass f.
@@ -163,11 +256,25 @@ func superseded(hit row, open []*scan) bool {
 	})
 }
 
-// fetch reads the records that rows point to, and yields those that match.
-func (l *Log) fetch(rows []row, f *Filter, yield func(*Record) bool) error {
-	if len(rows) == 0 {
-		return nil
+// fetchAll fetches the groups in one query. If that fails it goes group by
+// group, or one damaged batch would hide the calls of the blocks before its own.
+func (l *Log) fetchAll(groups [][]row, f *Filter, yield func(*Record) bool) error {
+	if len(groups) > 1 {
+		if err := l.fetch(slices.Concat(groups...), f, yield); err == nil || errors.Is(err, errStop) {
+			return err
+		}
 	}
+	for _, rows := range groups {
+		if err := l.fetch(rows, f, yield); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fetch reads the records that rows point to, and yields those that match. If
+// it cannot read them all, it yields none.
+func (l *Log) fetch(rows []row, f *Filter, yield func(*Record) bool) error {
 	slots := make(map[Position]int, len(rows))
 	lastWanted := map[Position]Position{}
 	for i, r := range rows {
@@ -212,11 +319,9 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 	counts := map[kind]int{}
 	pending := map[call]kind{} // counted, unless a later block has their outcome or release
 	newestPending := int64(math.MinInt64)
-	for _, b := range l.Blocks {
-		if b.Newest < from {
-			continue
-		}
-		x, err := l.load(b)
+	indexes := loader{log: l, blocks: slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from })}
+	for n := range indexes.blocks {
+		x, err := indexes.load(n)
 		if err != nil {
 			return nil, err
 		}

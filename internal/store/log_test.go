@@ -141,6 +141,19 @@ func TestSearchMatchesAScan(t *testing.T) {
 				t.Fatalf("%+v: got %d calls, want %d", f, len(got), len(want))
 			}
 		}
+		for _, id := range []string{"t1", "chain9", calls[9].Call, calls[len(calls)-1].Call, "unknown"} {
+			var chains []string
+			var want []*audit.Record
+			for _, r := range calls {
+				if (&audit.Filter{ID: id}).Match(r) && !slices.Contains(chains, r.Chain) {
+					chains = append(chains, r.Chain)
+					want = append(want, slices.DeleteFunc(slices.Clone(calls), func(other *audit.Record) bool { return other.Chain != r.Chain })...)
+				}
+			}
+			if got := must(writers[0].Chains(ctx, id)); !reflect.DeepEqual(got, want) {
+				t.Errorf("the chains of %s have %d calls, want %d", id, len(got), len(want))
+			}
+		}
 		for _, since := range []time.Time{{}, calls[150].Time} {
 			want := []audit.Edge{{Agent: "a"}, {Agent: "b"}, {Caller: "a", Agent: "a"}, {Caller: "a", Agent: "b"}}
 			for _, r := range calls {

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"iter"
-	"slices"
 	"strconv"
 	"time"
 
@@ -13,11 +12,7 @@ import (
 // Calls returns the latest record of each call that matches f, oldest first.
 func (s *Store) Calls(ctx context.Context, f audit.Filter) iter.Seq2[*audit.Record, error] {
 	return func(yield func(*audit.Record, error) bool) {
-		var log *audit.Log
-		err := s.db.snapshot(ctx, func(tx querier) (err error) {
-			log, err = s.view(ctx, tx)
-			return err
-		})
+		log, err := s.currentView(ctx)
 		if err != nil {
 			yield(nil, err)
 			return
@@ -29,53 +24,55 @@ func (s *Store) Calls(ctx context.Context, f audit.Filter) iter.Seq2[*audit.Reco
 // Chains returns the calls of each chain that has a call, chain or task of
 // this id, oldest first within a chain, for audit.Tree.
 func (s *Store) Chains(ctx context.Context, id string) ([]*audit.Record, error) {
-	var chains []string
-	var records []*audit.Record
 	if id == "" {
 		return nil, nil
 	}
-	for r, err := range s.Calls(ctx, audit.Filter{ID: id}) {
-		if err != nil {
-			return nil, err
-		}
-		if r.Chain == "" { // refused before it joined one
-			records = append(records, r)
-		} else if !slices.Contains(chains, r.Chain) {
-			chains = append(chains, r.Chain)
-		}
+	log, err := s.currentView(ctx)
+	if err != nil {
+		return nil, err
 	}
-	for _, chain := range chains {
-		for r, err := range s.Calls(ctx, audit.Filter{Chain: chain}) {
-			if err != nil {
-				return nil, err
-			}
-			records = append(records, r)
-		}
-	}
-	return records, nil
+	return log.Chains(id)
 }
 
 // Edges counts the calls since a time, by caller and agent.
 func (s *Store) Edges(ctx context.Context, since time.Time) ([]audit.Edge, error) {
-	var log *audit.Log
-	err := s.db.snapshot(ctx, func(tx querier) (err error) {
-		log, err = s.view(ctx, tx)
-		return err
-	})
+	log, err := s.currentView(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return log.Edges(since)
 }
 
+func (s *Store) currentView(ctx context.Context) (log *audit.Log, err error) {
+	err = s.db.snapshot(ctx, func(tx querier) (err error) {
+		log, err = s.view(ctx, tx)
+		return err
+	})
+	return log, err
+}
+
+// indexes loads the indexes of blocks. The numbers are parameters, so that
+// PostgreSQL prepares a statement for each length of list and not for each list.
+func (s *Store) indexes(ctx context.Context, blocks []int64) (map[int64][]byte, error) {
+	var list []byte
+	args := make([]any, len(blocks))
+	for i, number := range blocks {
+		list, args[i] = strconv.AppendInt(append(list, ",$"...), int64(i+1), 10), number
+	}
+	found := make(map[int64][]byte, len(blocks))
+	return found, query(ctx, s.db.reader, func(row scanner) error {
+		var b audit.Block
+		err := row.Scan(&b.Number, &b.Index)
+		found[b.Number] = b.Index
+		return err
+	}, `SELECT number, idx FROM audit_blocks WHERE number IN (`+string(list[1:])+`)`, args...)
+}
+
 // view reads what may yet change: the newest block, and the unsigned records,
 // which it indexes. The rest is read as the search needs it.
 func (s *Store) view(ctx context.Context, tx querier) (*audit.Log, error) {
 	log := &audit.Log{
-		Index: func(block int64) (index []byte, err error) {
-			err = query(ctx, s.db.reader, into(&index), `SELECT idx FROM audit_blocks WHERE number = $1`, block)
-			return index, err
-		},
+		Indexes: func(blocks []int64) (map[int64][]byte, error) { return s.indexes(ctx, blocks) },
 		Batches: func(first []audit.Position, visit func(audit.Batch) error) error {
 			var list []byte
 			for _, p := range first {
