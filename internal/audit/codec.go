@@ -3,6 +3,7 @@ package audit
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -66,7 +67,7 @@ func (r Record) Encode(b []byte) []byte {
 		r.Call = NewID(r.Time)
 	}
 	if len(r.Claims) > 0 {
-		claims, err := jsontext.AppendFormat(nil, r.Claims, jsontext.PreserveRawStrings(true))
+		claims, err := jsontext.AppendFormat(make([]byte, 0, len(r.Claims)), r.Claims, jsontext.PreserveRawStrings(true))
 		if err != nil {
 			claims, _ = jsontext.AppendQuote(nil, tidy(string(r.Claims))) // tidy leaves nothing to refuse
 		}
@@ -76,7 +77,7 @@ func (r Record) Encode(b []byte) []byte {
 }
 
 func tidy(s string) string {
-	if len(s) <= maxText && utf8.ValidString(s) {
+	if s == "" || len(s) <= maxText && utf8.ValidString(s) {
 		return s
 	}
 	if len(s) > maxText {
@@ -89,13 +90,13 @@ func (r *Record) encode(b []byte, clean func(string) string) []byte {
 	for _, s := range r.texts() {
 		b = AppendField(b, clean(*s))
 	}
-	var buf [256]byte
 	for _, list := range r.lists() {
-		items := buf[:0]
+		start := len(b)
 		for _, s := range *list {
-			items = AppendField(items, clean(s))
+			b = AppendField(b, clean(s))
 		}
-		b = AppendField(b, items)
+		var size [binary.MaxVarintLen64]byte
+		b = slices.Insert(b, start, binary.AppendUvarint(size[:0], uint64(len(b)-start))...)
 	}
 	for _, n := range [...]uint64{uint64(r.Time.UnixNano()), uint64(r.Status), math.Float64bits(r.DurationMS)} {
 		b = binary.BigEndian.AppendUint64(append(b, 8), n)
