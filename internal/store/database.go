@@ -7,6 +7,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"sync"
 	"time"
 
 	"github.com/pressly/goose/v3"
@@ -20,6 +21,7 @@ const timeout = 5 * time.Second
 // appear in order.
 type database struct {
 	reader, writer *sql.DB
+	prepared       preparedQueries    // on reader
 	isolation      sql.IsolationLevel // gives a reader one snapshot
 	// run executes statements in one transaction and one round trip.
 	run   func(work []statement) error
@@ -42,13 +44,37 @@ type blob string
 
 func (b blob) Value() (driver.Value, error) { return []byte(b), nil }
 
+type rowSource interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// preparedQueries is for a few texts that run often: SQLite takes longer to parse them than to run them.
+type preparedQueries struct {
+	db     *sql.DB
+	byText sync.Map
+}
+
+func (p *preparedQueries) QueryContext(ctx context.Context, text string, args ...any) (*sql.Rows, error) {
+	stmt, ok := p.byText.Load(text)
+	if !ok {
+		fresh, err := p.db.PrepareContext(ctx, text) //nolint:sqlclosecheck // it lasts as long as the pool
+		if err != nil {
+			return nil, err
+		}
+		if stmt, ok = p.byText.LoadOrStore(text, fresh); ok {
+			defer fresh.Close()
+		}
+	}
+	return stmt.(*sql.Stmt).QueryContext(ctx, args...)
+}
+
 // A querier is a pool or a transaction.
 type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	rowSource
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-func query(ctx context.Context, q querier, scan func(scanner) error, text string, args ...any) error {
+func query(ctx context.Context, q rowSource, scan func(scanner) error, text string, args ...any) error {
 	rows, err := q.QueryContext(ctx, text, args...)
 	if err != nil {
 		return err

@@ -80,7 +80,7 @@ func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, rest strin
 	if keysOnly {
 		value = "NULL"
 	}
-	err = query(ctx, s.db.reader, func(row scanner) error {
+	err = query(ctx, &s.db.prepared, func(row scanner) error {
 		d := Doc{Kind: kind}
 		var due, expires int64
 		var sealed []byte
@@ -118,14 +118,8 @@ func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error 
 			WHERE kind = $5 AND key = $6 AND expires > $7 AND version = $8`
 		args = append(args, d.Version)
 	}
-	if len(records) == 0 && s.memory != nil {
-		// SQLite has one writer, so a thousand cards pinned at once must share its syncs.
-		r := new(request)
-		r.put = &statement{sql: text, args: args, unchanged: func() { r.err = ErrConflict }}
-		return s.queue.do(r)
-	}
 	if len(records) == 0 {
-		return swap(ctx, s.db.writer, text, args...)
+		return s.changeDoc(ctx, text, args...)
 	}
 
 	encoded := make([][]byte, len(records))
@@ -158,6 +152,20 @@ func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error 
 func (s *Store) Delete(ctx context.Context, kind, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := s.db.writer.ExecContext(ctx, `DELETE FROM docs WHERE kind = $1 AND key = $2`, kind, blob(key))
+	err := s.changeDoc(ctx, `DELETE FROM docs WHERE kind = $1 AND key = $2`, kind, blob(key))
+	if errors.Is(err, ErrConflict) {
+		return nil
+	}
 	return err
+}
+
+// changeDoc executes a statement that must affect a row, or returns ErrConflict.
+func (s *Store) changeDoc(ctx context.Context, text string, args ...any) error {
+	if s.memory == nil {
+		return swap(ctx, s.db.writer, text, args...)
+	}
+	// SQLite has one writer, so a thousand cards pinned at once must share its syncs.
+	r := new(request)
+	r.doc = &statement{sql: text, args: args, unchanged: func() { r.err = ErrConflict }}
+	return s.queue.do(r)
 }

@@ -98,8 +98,8 @@ func (m *memory) plan(group []*request, now time.Time) ([]statement, error) {
 		work = append(work, m.saveBacklog())
 	}
 	for _, r := range group {
-		if r.put != nil {
-			work = append(work, *r.put)
+		if r.doc != nil {
+			work = append(work, *r.doc)
 		}
 		if r.indexOwner != "" {
 			work = m.indexOwner(work, r.indexOwner)

@@ -47,7 +47,7 @@ type request struct {
 	marks  []markRow
 
 	// These are for memory alone.
-	put        *statement // of a document
+	doc        *statement // changes a document
 	indexOwner string     // write this owner's tasks from memory to the tables
 	indexAll   bool       // start writing everything
 

@@ -70,6 +70,7 @@ func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err
 		return nil, "", err
 	}
 	reader.SetMaxOpenConns(8)
+	reader.SetMaxIdleConns(8)
 	toClose = append(toClose, reader.Close, writer.Close)
 	if err := migrate(ctx, writer, goose.DialectSQLite3, "sqlite"); err != nil {
 		return nil, "", err

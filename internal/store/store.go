@@ -90,6 +90,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.db.prepared.db = s.db.reader
 	s.box, s.key, err = deriveKeys(o.Secret)
 	if err == nil && o.Serving && o.Database == "" {
 		s.memory, err = newMemory(s.db)
