@@ -1,13 +1,12 @@
 package proxy
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/store"
@@ -51,11 +50,11 @@ func decodeAuthority(b []byte) *authority {
 	ticket, b, _ := audit.CutField(b)
 	claims, b, _ := audit.CutField(b)
 	var scopes, path string
-	rest := string(b)
 	for _, s := range [...]*string{&a.Call, &f.Subject.Issuer, &f.Subject.ID, &f.Token, &f.Client, &scopes, &path} {
-		*s, rest, _ = audit.CutField(rest)
+		field, rest, _ := audit.CutField(b)
+		*s, b = string(field), rest // a copy each, so that a stream can let go of the token
 	}
-	a.Ticket, a.Scopes, f.Claims, f.Path = decodeTicket(ticket), tokens.NewScopes(scopes), jsontext.Value(claims), strings.Fields(path)
+	a.Ticket, a.Scopes, f.Claims, f.Path = decodeTicket(ticket), tokens.NewScopes(scopes), bytes.Clone(claims), strings.Fields(path)
 	return &a
 }
 

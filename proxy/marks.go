@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"crypto/rand"
+	"encoding/binary"
 	"iter"
 	"slices"
 	"strings"
@@ -85,7 +86,7 @@ func (c *Call) markNames(holder store.Key, kind string) (names []string) {
 	return names
 }
 
-// lasting names, in order, the marks that need no renewing to last until then.
+// lasting names, in order, the marks that need no renewing to last until then. It is for those whose value never changes.
 func (c *Call) lasting(holder store.Key, kind string, until time.Time) []string {
 	marks := c.known[holder]
 	names := make([]string, 0, len(marks))
@@ -114,6 +115,14 @@ func (c *Call) mark(holder store.Key, name string, value []byte, until time.Time
 		return
 	}
 	c.marks = append(c.marks, m)
+}
+
+// newHolder starts with the time, so that new tasks' marks fill the same pages of the store.
+// It must be unique but need not be secret: agents get it only sealed.
+func newHolder() store.Key {
+	k := randomKey()
+	binary.BigEndian.PutUint32(k[:], uint32(time.Now().Unix()))
+	return k
 }
 
 func randomKey() (k store.Key) {

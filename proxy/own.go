@@ -47,7 +47,7 @@ func (c *Call) own() error {
 		return err
 	}
 	if c.gives = c.task.Handle; c.task.ID != "" && c.task.State == "" {
-		c.gives = randomKey() // only a plain message has named the task, and that ended its authority
+		c.gives = newHolder() // only a plain message has named the task, and that ended its authority
 	}
 	if c.found.Context != nil {
 		holders = append(holders, c.task.Memory)
@@ -72,7 +72,7 @@ func (c *Call) mapContext() error {
 			return invalid(wire.CodeInvalidParams, "the contextId is not that of the task")
 		}
 	} else {
-		c.task = store.Task{Agent: c.agent.Name, Owner: c.owner, Context: asked, Handle: randomKey()}
+		c.task = store.Task{Agent: c.agent.Name, Owner: c.owner, Context: asked, Handle: newHolder()}
 		switch known := c.found.Context; {
 		case known != nil:
 			c.task.Upstream, c.task.Memory = known.Upstream, known.Memory

@@ -115,7 +115,7 @@ func with(names []string, name string) []string {
 // without returns those of names that are not in others. Both are sorted, and may list a thousand agents.
 func without(names, others []string) (left []string) {
 	for _, name := range names {
-		for len(others) > 0 && others[0] != name && others[0] < name {
+		for len(others) > 0 && others[0] < name {
 			others = others[1:]
 		}
 		if len(others) > 0 && others[0] == name {

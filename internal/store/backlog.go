@@ -49,7 +49,7 @@ func (m *memory) reload() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.tasks, m.contexts, m.holders = map[int64]*taskRow{}, map[contextID]int64{}, map[Key]*holder{}
-	m.changes, m.cached, m.next, m.unsaved = 0, 0, 0, nil
+	m.changes, m.cached, m.next = 0, 0, 0
 	err := m.db.run([]statement{{sql: `SELECT id, body FROM backlog ORDER BY id`, scan: func(row scanner) error {
 		var body []byte
 		if err := row.Scan(&m.next, &body); err != nil {
@@ -57,7 +57,12 @@ func (m *memory) reload() error {
 		}
 		return m.replay(body)
 	}}})
-	m.next++
+	if m.next++; err == nil {
+		err = m.replay(m.unsaved)
+	}
+	if err != nil {
+		m.holders = nil
+	}
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"time"
 )
 
 // A queue gathers requests into groups.
@@ -58,6 +59,9 @@ func (q *queue) length() int {
 	return len(q.waiting)
 }
 
+// maxGather is for a process so busy that it is never idle.
+const maxGather = 5 * time.Millisecond
+
 // take returns the next group, in exchange for an empty slice. A sync costs as
 // much as several calls, so it first lets run all who are about to join. It
 // waits for work that could be done now, and never for a timer.
@@ -65,7 +69,7 @@ func (q *queue) take(empty []*request) (group []*request, closed bool) {
 	runtime.Gosched()
 	if seen := q.length(); seen > 1 || q.crowded {
 		// The first wait ends as other connections are woken, and only the second after they have run.
-		for quiet := 0; quiet < 2 && seen < batchSize; quiet++ {
+		for quiet, start := 0, time.Now(); quiet < 2 && seen < batchSize && time.Since(start) < maxGather; quiet++ {
 			q.idle.wait()
 			if n := q.length(); n > seen {
 				seen, quiet = n, -1

@@ -117,6 +117,19 @@ func (m *memory) complete(key Key, stored []markRow) {
 	h.complete = true
 }
 
+// keepCounts carries the counters over a failure, which the calls that they count may outlast.
+func (m *memory) keepCounts() {
+	if m.holders == nil { // they have not been loaded since the last failure
+		return
+	}
+	m.unsaved = m.unsaved[:0]
+	for _, h := range m.holders {
+		if i, ok := h.find(counterName); ok && h.marks[i].backlog != 0 {
+			m.unsaved = h.marks[i].appendTo(m.unsaved)
+		}
+	}
+}
+
 func (m *memory) increment(key Key, now time.Time) int {
 	counter := markRow{markID: markID{key, counterName}, count: 1, expires: now.Add(counterLife).UnixMicro()}
 	h := m.holder(key)

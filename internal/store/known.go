@@ -48,7 +48,8 @@ func loadKnownHolders(db *database) (known, error) {
 	})
 }
 
-func (k Key) short() int64 { return int64(binary.BigEndian.Uint64(k[:]) >> 1) }
+// short is the end of k, since the start may be a time.
+func (k Key) short() int64 { return int64(binary.BigEndian.Uint64(k[8:]) >> 1) }
 
 // A key is a hash already. Its high bits choose the word, so loading in order is quick.
 func knownBits(key int64) (word int64, bits uint64) {

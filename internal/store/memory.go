@@ -188,6 +188,7 @@ func (m *memory) settle(err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil {
+		m.keepCounts()
 		m.holders = nil
 	} else {
 		m.finishFlush()

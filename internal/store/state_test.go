@@ -60,7 +60,7 @@ func TestStateMatchesModel(t *testing.T) {
 	both(t, func(t *testing.T, o Options) {
 		rng, now := rand.New(rand.NewPCG(1, 2)), time.Now().Truncate(time.Second)
 		pick := func(options ...string) string { return options[rng.IntN(len(options))] }
-		key := func(n int) Key { return Key{7: byte(2 + 2*rng.IntN(n))} } // all in one place of `owned`
+		key := func(n int) Key { return Key{15: byte(2 + 2*rng.IntN(n))} } // all in one place of `owned`
 		reopen := func() *Store {
 			s := open(t, o)
 			if s.memory != nil {

@@ -344,9 +344,13 @@ func TestRecoversFromAFullDisk(t *testing.T) {
 	}
 	wantErrText(t, err, "disk is full")
 	ids = ids[:len(ids)-1]
+	must(s.Lookup(ctx, Query{Count: Key{2}})) // its call may outlast the failure, and must stay counted
 	wantErrText(t, commitCall(s, "lost"+strings.Repeat("!", 20)), "disk is full")
 	exec(t, s, `PRAGMA max_page_count = 1000000`)
 	check(t, commitCall(s, "after"))
+	if n := must(s.Lookup(ctx, Query{Count: Key{2}})).Count; n != 2 {
+		t.Errorf("the second count is %d", n)
+	}
 	wantCalls(t, s, append(ids, "after")...)
 }
 

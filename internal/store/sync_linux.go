@@ -11,8 +11,8 @@ import (
 // syncInPlace syncs without telling Go's scheduler, and reports whether it tried.
 //
 // A process with one CPU hands that to another thread for each system call that
-// blocks, and back. On a quick disk that costs more than the sync. Until this one
-// returns nothing else runs, but then no call can go on without it anyway.
+// blocks, and back. On a quick disk that costs more than the sync. The price is that
+// nothing else runs until it returns, so a disk that hangs stops the whole process.
 func syncInPlace(f vfs.File) (tried bool, err error) {
 	file, ok := f.(interface{ Fd() uintptr })
 	if !ok || runtime.GOMAXPROCS(0) > 1 {

@@ -14,7 +14,7 @@ import (
 	"github.com/hopguard/hopguard/internal/audit"
 )
 
-// A Key is a keyed hash or a random id, made by the proxy.
+// A Key is a keyed hash or an id that ends in random bytes, made by the proxy.
 type Key [16]byte
 
 // Hex spells k for a place that takes text.

@@ -128,7 +128,7 @@ func (q *Request) decodeGRPC(r *http.Request, body []byte, depth int) (*node, er
 }
 
 // readFrame returns the next message of a reply, or io.EOF after the last.
-func readFrame(r io.Reader, limit int64) ([]byte, error) {
+func readFrame(r io.Reader, limit int64, meter func(io.Reader, int64) (io.Reader, error)) ([]byte, error) {
 	var header [frameHeader]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return nil, err
@@ -137,11 +137,13 @@ func readFrame(r io.Reader, limit int64) ([]byte, error) {
 	if err != nil || header[0] == 0 {
 		return b, err
 	}
-	inflated, err := gzip.NewReader(bytes.NewReader(b))
+	if r, err = gzip.NewReader(bytes.NewReader(b)); err == nil {
+		r, err = meter(r, unknownSize)
+	}
 	if err != nil {
 		return nil, unexpected(err)
 	}
-	return readAll(inflated, unknownSize, limit)
+	return readAll(r, unknownSize, limit)
 }
 
 // readStatus returns a finished reply's google.rpc.Status, or nil if that is OK.

@@ -48,8 +48,8 @@ func (r *Reply) start() (err error) {
 		return fmt.Errorf("HTTP %d, and not a gRPC reply", status)
 	}
 	var size int64
-	if r.body, size, err = inflate(r.resp); err == nil && r.lim.Meter != nil {
-		r.body, err = r.lim.Meter(r.body, size)
+	if r.body, size, err = inflate(r.resp); err == nil {
+		r.body, err = r.lim.meter(r.body, size)
 	}
 	if err != nil {
 		return err
@@ -125,7 +125,7 @@ func (r *Reply) nextGRPC() (*Event, error) {
 	if r.streaming {
 		limit = r.lim.Event
 	}
-	b, err := readFrame(r.body, limit)
+	b, err := readFrame(r.body, limit, r.lim.meter)
 	if errors.Is(err, io.EOF) {
 		status, err := readStatus(r.resp, r.lim.Depth)
 		if err != nil {

@@ -116,6 +116,19 @@ func TestRepliesThatAreNotPassedOn(t *testing.T) {
 	}
 }
 
+func TestMeterSeesACompressedFrameUnpacked(t *testing.T) {
+	var packed bytes.Buffer
+	z := gzip.NewWriter(&packed)
+	_, _ = z.Write(make([]byte, 5000))
+	_ = z.Close()
+	frame := append([]byte{1, 0, 0, 0, byte(packed.Len())}, packed.Bytes()...)
+	var seen bytes.Buffer
+	lim := Limits{Meter: func(body io.Reader, _ int64) (io.Reader, error) { return io.TeeReader(body, &seen), nil }}
+	if b, err := readFrame(bytes.NewReader(frame), 1<<20, lim.meter); err != nil || len(b) != 5000 || seen.Len() != 5000 {
+		t.Errorf("read %d bytes and metered %d: %v", len(b), seen.Len(), err)
+	}
+}
+
 func gzipped(contentType, body string) *http.Response {
 	var b bytes.Buffer
 	z := gzip.NewWriter(&b)

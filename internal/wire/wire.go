@@ -99,6 +99,13 @@ type Limits struct {
 	Meter func(body io.Reader, size int64) (io.Reader, error)
 }
 
+func (l Limits) meter(body io.Reader, size int64) (io.Reader, error) {
+	if l.Meter == nil {
+		return body, nil
+	}
+	return l.Meter(body, size)
+}
+
 // Errors of a reply that a caller can act on. Any other means that the agent
 // broke off or answered garbage.
 var (
