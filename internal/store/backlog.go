@@ -166,7 +166,7 @@ func (m *memory) finishFlush() {
 			}
 		}
 		h.marks = slices.DeleteFunc(h.marks, func(mark markRow) bool { return mark.backlog == 0 && mark.expires <= now })
-		if size := h.size(); changed || h.complete && m.cached+size <= m.cacheSize {
+		if size := h.size(); changed || h.complete && h.read.Load() && m.cached+size <= m.cacheSize {
 			m.cached += size
 		} else {
 			delete(m.holders, key)

@@ -4,13 +4,15 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
 // A holder is the marks of one Key, in memory.
 type holder struct {
-	marks    []markRow // by name
-	complete bool      // it has those of the table too
+	marks    []markRow   // by name
+	complete bool        // it has those of the table too
+	read     atomic.Bool // most tasks' marks never are, and are not worth caching
 }
 
 func (h *holder) find(name string) (int, bool) {
@@ -63,6 +65,7 @@ func (m *memory) findMarks(found *Found, q *Query, now time.Time) {
 		if h == nil {
 			continue
 		}
+		h.read.Store(true)
 		for i := range h.marks {
 			if h.marks[i].expires > micros && h.marks[i].name != counterName {
 				found.Marks = slices.Grow(found.Marks, len(h.marks)-i)
@@ -133,6 +136,7 @@ func (m *memory) keepCounts() {
 func (m *memory) increment(key Key, now time.Time) int {
 	counter := markRow{markID: markID{key, counterName}, count: 1, expires: now.Add(counterLife).UnixMicro()}
 	h := m.holder(key)
+	h.read.Store(true)
 	if i, ok := h.find(counterName); ok && h.marks[i].expires > now.UnixMicro() {
 		counter.count += h.marks[i].count
 	}
