@@ -99,34 +99,6 @@ func (c *Call) sources(kind string, holders ...store.Key) (names []string) {
 	return sorted(names)
 }
 
-func sorted(names []string) []string {
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// with adds a name to a sorted list, in place.
-func with(names []string, name string) []string {
-	if i, found := slices.BinarySearch(names, name); !found {
-		return slices.Insert(names, i, name)
-	}
-	return names
-}
-
-// without returns those of names that are not in others. Both are sorted, and may list a thousand agents.
-func without(names, others []string) (left []string) {
-	for _, name := range names {
-		for len(others) > 0 && others[0] < name {
-			others = others[1:]
-		}
-		if len(others) > 0 && others[0] == name {
-			others = others[1:]
-		} else {
-			left = append(left, name)
-		}
-	}
-	return left
-}
-
 // findTaint works out whose output this call may be acting on.
 func (c *Call) findTaint() {
 	holders := slices.Clip(c.holders.read)
