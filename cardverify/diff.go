@@ -44,7 +44,7 @@ func (c *Card) pinned() object {
 	if c.Signature != nil {
 		view["key"] = c.Signature.Thumbprint
 	}
-	if unsigned := c.Unsigned; len(unsigned.Card)+len(slices.Concat(unsigned.Skills...))+len(unsigned.Schemes) > 0 {
+	if unsigned := c.Unsigned; len(unsigned.All())+len(unsigned.Schemes) > 0 {
 		// The words are for people, and leave out names and issuers. The hash leaves out nothing.
 		whole, _ := json.Marshal(unsigned, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 		view["unsigned"] = fmt.Sprintf("%v %v (schemes %.16x)", unsigned.Card, unsigned.Skills, sha256.Sum256(whole))

@@ -62,7 +62,7 @@ var errLapsed = errEnded.because(errors.New("the authority has expired"))
 
 func (c *Call) authority(id store.Key) (*authority, error) {
 	for _, sealed := range c.marked(id, markAuthority) {
-		plain, err := c.p.unseal(sealedAuthority+string(id[:]), sealed)
+		plain, err := c.p.unseal(authorityPurpose(id), sealed)
 		if err != nil {
 			return nil, errEnded.because(err)
 		}
@@ -71,8 +71,8 @@ func (c *Call) authority(id store.Key) (*authority, error) {
 	return nil, errLapsed
 }
 
-// sealedAuthority and an id are what an authority is sealed to, so that none opens under another's id.
-const sealedAuthority = "authority"
+// authorityPurpose is what an authority is sealed to, so that none opens under another's id.
+func authorityPurpose(id store.Key) string { return "authority" + string(id[:]) }
 
 // giveAuthority makes the agent's authority for a new task, or renews that of the named one.
 // It is sealed because it holds the user's claims, and perhaps their token.
@@ -95,7 +95,7 @@ func (c *Call) giveAuthority() {
 	if old, err := c.authority(c.gives); err == nil && !c.out.Op.Sends() && old.Ticket.Chain == c.rec.Chain {
 		a.Call = old.Call // the agent's calls come from the message, not from a poll
 	}
-	c.mark(c.gives, markAuthority, c.p.seal(sealedAuthority+string(c.gives[:]), a.encode()), a.Expiry)
+	c.mark(c.gives, markAuthority, c.p.seal(authorityPurpose(c.gives), a.encode()), a.Expiry)
 	c.handle = c.p.newHandle(&a.Ticket)
 }
 

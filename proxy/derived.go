@@ -73,8 +73,7 @@ func (c *Call) findDerived() {
 		}
 		c.values[i+1].fresh = len(c.derived) == before
 	}
-	slices.Sort(c.rec.Derived)
-	c.rec.Derived = slices.Compact(c.rec.Derived)
+	c.rec.Derived = sorted(c.rec.Derived)
 }
 
 // noteUsersValues remembers what the start of a chain says of its own accord.

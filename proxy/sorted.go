@@ -2,7 +2,7 @@ package proxy
 
 import "slices"
 
-// Sets of agents are sorted lists of names.
+// Sets, of agents above all, are sorted lists of names.
 
 func sorted(names []string) []string {
 	slices.Sort(names)

@@ -182,7 +182,7 @@ func (o *ownKeys) sign(header string, payload []byte) (string, error) {
 	jws := make([]byte, 0, len(header)+b64.EncodedLen(len(payload))+b64.EncodedLen(len(signature))+2)
 	jws = b64.AppendEncode(append(append(jws, header...), '.'), payload)
 	sum := sha256.Sum256(jws)
-	// No random source asks for RFC 6979, which is a quarter quicker.
+	// With a nil source of randomness the nonce is RFC 6979's, which is quicker to derive.
 	der, err := o.private.Sign(nil, sum[:], crypto.SHA256)
 	if err != nil {
 		return "", err

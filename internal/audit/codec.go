@@ -77,7 +77,7 @@ func (r Record) Encode(b []byte) []byte {
 }
 
 func tidy(s string) string {
-	if s == "" || len(s) <= maxText && utf8.ValidString(s) {
+	if len(s) <= maxText && utf8.ValidString(s) {
 		return s
 	}
 	if len(s) > maxText {

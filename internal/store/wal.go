@@ -33,7 +33,7 @@ type joinedFile struct {
 	vfs.File
 	held   []byte
 	offset int64
-	quick  bool // the last sync was. So the first is the library's, which syncs the folder too
+	quick  bool // the last sync was quick. False at first, so the library does that one and syncs the folder too
 }
 
 // quickSync is how long a sync may take before other work is better done meanwhile.
