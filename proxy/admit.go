@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -37,7 +37,7 @@ func (c *Call) meetsCard(scopes tokens.Scopes) error {
 		c.shown.Issuer = c.from.Subject.Issuer
 	}
 	err := c.card.Admit(c.shown)
-	if lack, ok := errors.AsType[*agents.ScopeError](err); ok {
+	if lack, ok := errors.AsType[*targets.ScopeError](err); ok {
 		r := refuse(insufficientScope, "this agent needs the scopes: "+lack.Needed.String())
 		r.scopes = lack.Needed
 		return r
@@ -47,9 +47,9 @@ func (c *Call) meetsCard(scopes tokens.Scopes) error {
 		return nil
 	case c.token == nil && c.caller == nil:
 		return errNoCredential
-	case errors.Is(err, agents.ErrIssuer) && c.ticket != nil:
+	case errors.Is(err, targets.ErrIssuer) && c.ticket != nil:
 		return refuse(delegationDenied, "this agent does not take users of the chain's issuer").because(err)
-	case errors.Is(err, agents.ErrIssuer):
+	case errors.Is(err, targets.ErrIssuer):
 		return errBadToken.because(err)
 	}
 	return errNoCredential.because(err)

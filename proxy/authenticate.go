@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -91,8 +91,8 @@ func (c *Call) identify() error {
 }
 
 // keyPlaces are those of the agent's card, or of every card while gRPC's tenant is still unread.
-func (c *Call) keyPlaces() []agents.KeyPlace {
-	var places []agents.KeyPlace
+func (c *Call) keyPlaces() []targets.KeyPlace {
+	var places []targets.KeyPlace
 	if c.card != nil {
 		places = slices.Clone(c.card.KeyPlaces())
 	} else if len(c.p.identities.keys) > 0 {
@@ -102,7 +102,7 @@ func (c *Call) keyPlaces() []agents.KeyPlace {
 			}
 		}
 	}
-	return slices.DeleteFunc(places, func(p agents.KeyPlace) bool { return strings.EqualFold(p.Name, "Authorization") })
+	return slices.DeleteFunc(places, func(p targets.KeyPlace) bool { return strings.EqualFold(p.Name, "Authorization") })
 }
 
 func (c *Call) showKey(key string) error {
@@ -114,7 +114,7 @@ func (c *Call) showKey(key string) error {
 	return c.knownAs(a)
 }
 
-func (c *Call) knownAs(a *agents.Agent) error {
+func (c *Call) knownAs(a *targets.Agent) error {
 	if c.caller != nil && c.caller != a {
 		return errTwoCallers.because(fmt.Errorf("the call has credentials of both %s and %s", c.caller.Name, a.Name))
 	}
@@ -224,6 +224,6 @@ func (c *Call) callersOwnToken() bool {
 		c.token.Machine && byClaim(c.p.identities.clients, c.token.Subject.Issuer, c.token.ClientID) == c.caller
 }
 
-func standing(a *agents.Agent) tokens.Subject {
+func standing(a *targets.Agent) tokens.Subject {
 	return tokens.Subject{Issuer: tokens.AgentIssuer, ID: a.Name}
 }

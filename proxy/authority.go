@@ -9,8 +9,9 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -60,7 +61,7 @@ func decodeAuthority(b []byte) *authority {
 
 var errLapsed = errEnded.because(errors.New("the authority has expired"))
 
-func (c *Call) authority(id store.Key) (*authority, error) {
+func (c *Call) authority(id call.Key) (*authority, error) {
 	for _, sealed := range c.marked(id, markAuthority) {
 		plain, err := c.p.unseal(authorityPurpose(id), sealed)
 		if err != nil {
@@ -72,7 +73,7 @@ func (c *Call) authority(id store.Key) (*authority, error) {
 }
 
 // authorityPurpose is what an authority is sealed to, so that none opens under another's id.
-func authorityPurpose(id store.Key) string { return "authority" + string(id[:]) }
+func authorityPurpose(id call.Key) string { return "authority" + string(id[:]) }
 
 // giveAuthority makes the agent's authority for a new task, or renews that of the named one.
 // It is sealed because it holds the user's claims, and perhaps their token.
@@ -90,7 +91,7 @@ func (c *Call) giveAuthority() {
 		a.From.Token = ""
 	}
 	if c.ticket != nil {
-		a.Ticket.Above = slices.Concat(c.ticket.Above, []store.Key{c.ticket.ID})
+		a.Ticket.Above = slices.Concat(c.ticket.Above, []call.Key{c.ticket.ID})
 	}
 	if old, err := c.authority(c.gives); err == nil && !c.out.Op.Sends() && old.Ticket.Chain == c.rec.Chain {
 		a.Call = old.Call // the agent's calls come from the message, not from a poll
@@ -107,13 +108,13 @@ func (c *Call) followTask(e *wire.Event) error {
 	}
 	// The agent's memory too: it may have read more since this call began, through any replica.
 	task := c.p.key("task", string(c.owner[:]), c.task.ID)
-	if _, err := c.lookup(store.Query{Holders: []store.Key{task, c.task.Memory}}); err != nil || c.task.ID == "" {
+	if _, err := c.lookup(store.Query{Holders: []call.Key{task, c.task.Memory}}); err != nil || c.task.ID == "" {
 		return err
 	}
 	if e.TaskID == c.task.ID && e.State.Terminal() {
 		c.endAuthority(c.gives)
 		for _, handle := range c.marked(task, markGiven) {
-			c.endAuthority(store.Key(handle))
+			c.endAuthority(call.Key(handle))
 		}
 	} else if c.handle != "" {
 		c.mark(task, markGiven+c.gives.Hex(), slices.Clone(c.gives[:]), c.grant.Expiry())
@@ -122,6 +123,6 @@ func (c *Call) followTask(e *wire.Event) error {
 }
 
 // endAuthority is for good: the mark outlasts any grant, and a task that is over renews none.
-func (c *Call) endAuthority(handle store.Key) {
+func (c *Call) endAuthority(handle call.Key) {
 	c.mark(handle, markEnded, nil, time.Now().Add(2*maxLife))
 }

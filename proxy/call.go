@@ -8,12 +8,13 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/inspect"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/inspect"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -27,18 +28,18 @@ type Call struct {
 	entry entry
 	rec   audit.Record
 	// What the next commit will store with the record.
-	tasks []store.Task
-	marks []store.Mark
+	tasks []call.Task
+	marks []call.Mark
 
 	// authenticate
-	agent   *agents.Agent // the one that is called
-	card    *agents.Card
-	caller  *agents.Agent // nil unless a configured agent is calling
-	shown   agents.Presented
+	agent   *targets.Agent // the one that is called
+	card    *targets.Card
+	caller  *targets.Agent // nil unless a configured agent is calling
+	shown   targets.Presented
 	token   *tokens.Principal // nil if the caller showed none
 	ticket  *ticket           // nil unless the call joins a chain
 	from    origin
-	subject store.Key
+	subject call.Key
 	share   *share // of the limits; nil for a stranger
 
 	// decode
@@ -53,17 +54,17 @@ type Call struct {
 
 	// link
 	holds    tokens.Grant
-	owner    store.Key
-	known    map[store.Key][]store.Mark // all that the store has said in this call
+	owner    call.Key
+	known    map[call.Key][]call.Mark // all that the store has said in this call
 	found    store.Found
 	holders  holders
 	messages int // sent in the chain, this one included
 	values   []value
 
 	// own
-	task        store.Task          // the named task, or what a new one will be
-	gives       store.Key           // the id of the authority that goes with it
-	named       []store.Task        // with those that the message refers to
+	task        call.Task           // the named task, or what a new one will be
+	gives       call.Key            // the id of the authority that goes with it
+	named       []call.Task         // with those that the message refers to
 	aliases     map[string]string   // real task ids that the caller knows by a hold's id
 	approval    *approvals.Approval // the hold that the call names or makes
 	closedChain bool                // the task's chain has been revoked
@@ -119,6 +120,6 @@ func (c *Call) anonymous() bool { return c.from.Subject.Issuer == tokens.Anonymo
 func (c *Call) delegates() bool { return len(c.agent.MayCall) > 0 }
 
 // ownerKey names a subject and a calling agent at one agent. Tasks and contexts belong to it.
-func (c *Call) ownerKey() store.Key {
+func (c *Call) ownerKey() call.Key {
 	return c.p.key("owner", c.agent.Name, c.callerName(), string(c.subject[:]))
 }

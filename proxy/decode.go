@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hopguard/hopguard/internal/agents"
-	"github.com/hopguard/hopguard/internal/inspect"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/inspect"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 const maxReferences = 100
@@ -95,10 +95,10 @@ func (c *Call) findEndpoint(q *wire.Request) (endpoint *url.URL, tenant string, 
 	switch {
 	case err == nil:
 		return endpoint, tenant, nil
-	case errors.Is(err, agents.ErrTenant):
+	case errors.Is(err, targets.ErrTenant):
 		// Another tenant may be another agent behind the same endpoint, with other rules.
 		return nil, "", invalid(wire.CodeInvalidParams, "the tenant is not one that the agent's card lists")
-	case errors.Is(err, agents.ErrVersion):
+	case errors.Is(err, targets.ErrVersion):
 		return nil, "", invalid(wire.CodeVersion, "the agent does not speak this version of A2A on this binding; see its card")
 	}
 	return nil, "", invalid(wire.CodeUnsupported, "the agent does not speak this binding; see its card")

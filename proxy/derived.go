@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/inspect"
-	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/inspect"
 	"github.com/hopguard/hopguard/policy"
 )
 
@@ -21,14 +21,14 @@ const (
 // A value is a URL, address, account number or long identifier, known by its keyed hash.
 type value struct {
 	kind  string
-	key   store.Key
+	key   call.Key
 	fresh bool // no source of this call has said it
 }
 
 // tracksValues reports whether anything could use them.
 func (p *Proxy) tracksValues() bool { return p.sideEffects || p.Policy().ReadsTaint() }
 
-func (p *Proxy) valueKey(subject store.Key, text string) store.Key {
+func (p *Proxy) valueKey(subject call.Key, text string) call.Key {
 	return p.key("value", string(subject[:]), text)
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -16,7 +17,7 @@ import (
 // free of its limits. So hopguard remembers each, as one that can only continue its agent's.
 type exchanged struct {
 	Handle string    `json:"handle"`
-	Sum    store.Key `json:"sum"` // of the whole token
+	Sum    call.Key  `json:"sum"` // of the whole token
 	Expiry time.Time `json:"expiry"`
 	agent  string
 }
@@ -55,7 +56,7 @@ func (c *Call) exchange() (tokens.Issued, error) {
 }
 
 // issuedKey is of a JWT's claims alone: an agent could spell the rest another way that its issuer still accepts.
-func (p *Proxy) issuedKey(token string) store.Key {
+func (p *Proxy) issuedKey(token string) call.Key {
 	if parts := strings.Split(token, "."); len(parts) == 3 {
 		if claims, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "=")); err == nil && strings.HasPrefix(string(claims), `{"`) {
 			return p.key("issued", string(claims))
@@ -64,8 +65,8 @@ func (p *Proxy) issuedKey(token string) store.Key {
 	return p.key("issued", token)
 }
 
-func (c *Call) findExchanged(key store.Key) (*exchanged, error) {
-	if _, err := c.lookup(store.Query{Holders: []store.Key{key}}); err != nil {
+func (c *Call) findExchanged(key call.Key) (*exchanged, error) {
+	if _, err := c.lookup(store.Query{Holders: []call.Key{key}}); err != nil {
 		return nil, err
 	}
 	for agent, value := range c.marked(key, markIssued) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 // extensionHeaders pass both ways. Besides them, only `headers.pass` and the trace headers reach an agent.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 const (
@@ -21,12 +21,12 @@ const (
 // A ticket is what a handle holds: the name of an authority, and of all else that
 // must be read to judge a call under it, so that one trip to the store is enough.
 type ticket struct {
-	Agent   string      `json:"agent"` // whose authority it is
-	ID      store.Key   `json:"id"`
-	Memory  store.Key   `json:"memory"` // the taint of the agent's context
-	Subject store.Key   `json:"subject"`
-	Chain   string      `json:"chain"`
-	Above   []store.Key `json:"above"` // the authorities that it came from
+	Agent   string     `json:"agent"` // whose authority it is
+	ID      call.Key   `json:"id"`
+	Memory  call.Key   `json:"memory"` // the taint of the agent's context
+	Subject call.Key   `json:"subject"`
+	Chain   string     `json:"chain"`
+	Above   []call.Key `json:"above"` // the authorities that it came from
 }
 
 func (t *ticket) equal(u *ticket) bool {
@@ -44,12 +44,12 @@ func (t *ticket) encode() []byte {
 
 // decodeTicket is only for what has been unsealed, and so is whole.
 func decodeTicket(b []byte) ticket {
-	const size = len(store.Key{})
+	const size = len(call.Key{})
 	agent, rest, _ := audit.CutField(b[3*size:])
 	chain, rest, _ := audit.CutField(rest)
-	t := ticket{ID: store.Key(b), Memory: store.Key(b[size:]), Subject: store.Key(b[2*size:]), Agent: string(agent), Chain: string(chain)}
+	t := ticket{ID: call.Key(b), Memory: call.Key(b[size:]), Subject: call.Key(b[2*size:]), Agent: string(agent), Chain: string(chain)}
 	for above := range slices.Chunk(rest, size) {
-		t.Above = append(t.Above, store.Key(above))
+		t.Above = append(t.Above, call.Key(above))
 	}
 	return t
 }

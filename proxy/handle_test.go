@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/crypto/chacha20poly1305"
 
-	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 func TestHandleOpensOnlyWhole(t *testing.T) {
@@ -16,7 +16,7 @@ func TestHandleOpensOnlyWhole(t *testing.T) {
 		t.Fatal(err)
 	}
 	p := &Proxy{sealer: sealer}
-	want := &ticket{Agent: "travel", ID: randomKey(), Memory: randomKey(), Subject: randomKey(), Chain: "0123456789abcdef01234567", Above: []store.Key{randomKey(), randomKey()}}
+	want := &ticket{Agent: "travel", ID: randomKey(), Memory: randomKey(), Subject: randomKey(), Chain: "0123456789abcdef01234567", Above: []call.Key{randomKey(), randomKey()}}
 	handle := p.newHandle(want)
 
 	if got := p.openHandle(handle); !reflect.DeepEqual(got, want) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 )
 
 const pollApproval = 250 * time.Millisecond

@@ -6,20 +6,20 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/tokens"
 )
 
 // identities finds the configured agent that a credential belongs to.
 type identities struct {
 	// By hash, so that the time of a lookup says nothing about a key.
-	keys    map[[sha256.Size]byte]*agents.Agent
-	sans    map[string]*agents.Agent
-	subs    map[tokens.Subject]*agents.Agent // with no Issuer if only one is trusted
-	clients map[tokens.Subject]*agents.Agent
+	keys    map[[sha256.Size]byte]*targets.Agent
+	sans    map[string]*targets.Agent
+	subs    map[tokens.Subject]*targets.Agent // with no Issuer if only one is trusted
+	clients map[tokens.Subject]*targets.Agent
 }
 
-func (ids *identities) add(a *agents.Agent) {
+func (ids *identities) add(a *targets.Agent) {
 	id := a.Identity
 	index(&ids.keys, id.APIKey, sha256.Sum256([]byte(id.APIKey)), a)
 	index(&ids.sans, id.Certificate, id.Certificate, a)
@@ -27,24 +27,24 @@ func (ids *identities) add(a *agents.Agent) {
 	index(&ids.clients, id.ClientID, tokens.Subject{Issuer: id.Issuer, ID: id.ClientID}, a)
 }
 
-func index[K comparable](m *map[K]*agents.Agent, configured string, key K, a *agents.Agent) {
+func index[K comparable](m *map[K]*targets.Agent, configured string, key K, a *targets.Agent) {
 	if configured == "" {
 		return
 	}
 	if *m == nil {
-		*m = map[K]*agents.Agent{}
+		*m = map[K]*targets.Agent{}
 	}
 	(*m)[key] = a
 }
 
-func (ids *identities) byKey(key string) *agents.Agent {
+func (ids *identities) byKey(key string) *targets.Agent {
 	if len(ids.keys) == 0 {
 		return nil
 	}
 	return ids.keys[sha256.Sum256([]byte(key))]
 }
 
-func (ids *identities) byCertificate(cert *x509.Certificate) *agents.Agent {
+func (ids *identities) byCertificate(cert *x509.Certificate) *targets.Agent {
 	names := slices.Concat(cert.DNSNames, cert.EmailAddresses)
 	for _, uri := range cert.URIs {
 		names = append(names, uri.String())
@@ -60,7 +60,7 @@ func (ids *identities) byCertificate(cert *x509.Certificate) *agents.Agent {
 	return nil
 }
 
-func byClaim(m map[tokens.Subject]*agents.Agent, issuer, id string) *agents.Agent {
+func byClaim(m map[tokens.Subject]*targets.Agent, issuer, id string) *targets.Agent {
 	if a := m[tokens.Subject{Issuer: issuer, ID: id}]; a != nil {
 		return a
 	}
@@ -68,7 +68,7 @@ func byClaim(m map[tokens.Subject]*agents.Agent, issuer, id string) *agents.Agen
 }
 
 // apiKey returns what the request has in the place where a card asks for a key.
-func apiKey(r *http.Request, place agents.KeyPlace) string {
+func apiKey(r *http.Request, place targets.KeyPlace) string {
 	switch place.In {
 	case "query":
 		return r.URL.Query().Get(place.Name)

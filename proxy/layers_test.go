@@ -15,8 +15,8 @@ func TestLayers(t *testing.T) {
 	}
 	for pkg, forbidden := range map[string]map[string]string{
 		"cardverify": library, "tokens": library, "policy": library, "sanitize": library,
-		"internal/wire": {module + "internal/store": "a binding is a codec, and checks nothing", module + "tokens": "likewise"},
-		"cmd/hopguard":  {module + "e2e": "test code must not reach the binary", module + "internal/pgtest": "likewise"},
+		"internal/protocol/a2a/wire": {module + "internal/store": "a binding is a codec, and checks nothing", module + "tokens": "likewise"},
+		"cmd/hopguard":               {module + "e2e": "test code must not reach the binary", module + "internal/pgtest": "likewise"},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+pkg).Output()
 		if err != nil {

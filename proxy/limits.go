@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
-	"github.com/hopguard/hopguard/internal/store"
 )
 
 // limits keeps each subject to its share of one process. Past a limit a call is refused, never queued.
@@ -21,7 +21,7 @@ type limits struct {
 	counted   atomic.Int64
 
 	mu     sync.Mutex
-	shares map[store.Key]*share
+	shares map[call.Key]*share
 	bytes  int64
 }
 
@@ -43,7 +43,7 @@ func newLimits(l config.Limits, previous *Proxy) *limits {
 		previous.limits.strangers.SetBurst(burst)
 		return previous.limits
 	}
-	return &limits{strangers: rate.NewLimiter(refusals, burst), logged: rate.NewLimiter(10, 100), shares: map[store.Key]*share{}}
+	return &limits{strangers: rate.NewLimiter(refusals, burst), logged: rate.NewLimiter(10, 100), shares: map[call.Key]*share{}}
 }
 
 // sweep forgets the subjects that have been idle for long enough to have their whole rate back.

@@ -3,6 +3,7 @@ package proxy
 import (
 	"time"
 
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/tokens"
@@ -83,7 +84,7 @@ func (c *Call) joinChain() (renewed bool, err error) {
 	return false, nil
 }
 
-func (c *Call) ended(id store.Key) bool { return len(c.markNames(id, markEnded)) > 0 }
+func (c *Call) ended(id call.Key) bool { return len(c.markNames(id, markEnded)) > 0 }
 
 // revoked reports whether the chain has been, or the subject's token.
 func (c *Call) revoked(chain string) bool {

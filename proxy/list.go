@@ -7,8 +7,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 const (
@@ -31,7 +32,7 @@ func (c *Call) listTasks() (source, error) {
 		return nil, err
 	}
 
-	tasks, memories := make([]*wire.Event, len(rows)), make([]store.Key, len(rows))
+	tasks, memories := make([]*wire.Event, len(rows)), make([]call.Key, len(rows))
 	var fetches errgroup.Group
 	fetches.SetLimit(listFetches)
 	for i, row := range rows {
@@ -60,7 +61,7 @@ func (c *Call) listTasks() (source, error) {
 	return &oneEvent{wire.NewTaskList(list, tasks, next, total, size)}, nil
 }
 
-func (c *Call) fetchTask(get *wire.Request, row store.Task) (*wire.Event, error) {
+func (c *Call) fetchTask(get *wire.Request, row call.Task) (*wire.Event, error) {
 	req, err := c.upstream(c.ctx, get)
 	if err != nil {
 		return nil, err

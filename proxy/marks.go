@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/store"
 )
 
@@ -42,13 +43,13 @@ const slack = time.Minute
 // lookup asks the store, and adds the marks to what the call knows.
 func (c *Call) lookup(q store.Query) (store.Found, error) {
 	q.Agent, q.Owner = c.agentName(), c.owner
-	slices.SortFunc(q.Holders, func(a, b store.Key) int { return bytes.Compare(a[:], b[:]) })
+	slices.SortFunc(q.Holders, func(a, b call.Key) int { return bytes.Compare(a[:], b[:]) })
 	q.Holders = slices.Compact(q.Holders)
 	found, err := c.p.Store.Lookup(c.ctx, q)
 	if c.known == nil {
-		c.known = map[store.Key][]store.Mark{}
+		c.known = map[call.Key][]call.Mark{}
 	}
-	for _, holders := range [...][]store.Key{q.Holders, found.Also} {
+	for _, holders := range [...][]call.Key{q.Holders, found.Also} {
 		for _, holder := range holders {
 			delete(c.known, holder)
 		}
@@ -69,7 +70,7 @@ func (c *Call) lookup(q store.Query) (store.Found, error) {
 }
 
 // marked yields a holder's marks of one kind: the rest of the name, and the value.
-func (c *Call) marked(holder store.Key, kind string) iter.Seq2[string, []byte] {
+func (c *Call) marked(holder call.Key, kind string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		for _, m := range c.known[holder] {
 			if rest, ok := strings.CutPrefix(m.Name, kind); ok && !yield(rest, m.Value) {
@@ -79,7 +80,7 @@ func (c *Call) marked(holder store.Key, kind string) iter.Seq2[string, []byte] {
 	}
 }
 
-func (c *Call) markNames(holder store.Key, kind string) (names []string) {
+func (c *Call) markNames(holder call.Key, kind string) (names []string) {
 	for name := range c.marked(holder, kind) {
 		names = append(names, name)
 	}
@@ -87,7 +88,7 @@ func (c *Call) markNames(holder store.Key, kind string) (names []string) {
 }
 
 // lasting names, in order, the marks that need no renewing to last until then. It is for those whose value never changes.
-func (c *Call) lasting(holder store.Key, kind string, until time.Time) []string {
+func (c *Call) lasting(holder call.Key, kind string, until time.Time) []string {
 	marks := c.known[holder]
 	names := make([]string, 0, len(marks))
 	for i := range marks {
@@ -99,14 +100,14 @@ func (c *Call) lasting(holder store.Key, kind string, until time.Time) []string 
 }
 
 // mark adds to the next commit, unless the store is known to have that mark for long enough.
-func (c *Call) mark(holder store.Key, name string, value []byte, until time.Time) {
-	m := store.Mark{Holder: holder, Name: name, Value: value, Expires: until.Add(slack)}
+func (c *Call) mark(holder call.Key, name string, value []byte, until time.Time) {
+	m := call.Mark{Holder: holder, Name: name, Value: value, Expires: until.Add(slack)}
 	marks := c.known[holder]
-	i, found := slices.BinarySearchFunc(marks, name, func(m store.Mark, name string) int { return strings.Compare(m.Name, name) })
+	i, found := slices.BinarySearchFunc(marks, name, func(m call.Mark, name string) int { return strings.Compare(m.Name, name) })
 	switch {
 	case !found:
 		if c.known == nil {
-			c.known = map[store.Key][]store.Mark{}
+			c.known = map[call.Key][]call.Mark{}
 		}
 		c.known[holder] = slices.Insert(marks, i, m)
 	case marks[i].Expires.Before(until) || !bytes.Equal(marks[i].Value, value):
@@ -119,13 +120,13 @@ func (c *Call) mark(holder store.Key, name string, value []byte, until time.Time
 
 // newHolder starts with the time, so that new tasks' marks fill the same pages of the store.
 // It must be unique but need not be secret: agents get it only sealed.
-func newHolder() store.Key {
+func newHolder() call.Key {
 	k := randomKey()
 	binary.BigEndian.PutUint32(k[:], uint32(time.Now().Unix()))
 	return k
 }
 
-func randomKey() (k store.Key) {
+func randomKey() (k call.Key) {
 	_, _ = rand.Read(k[:])
 	return k
 }

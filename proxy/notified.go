@@ -5,9 +5,10 @@ import (
 	"net/http"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 var errNoRelay = refuse(notFound, "this push URL is not, or no longer, in use").withStatus(http.StatusNotFound)
@@ -31,7 +32,7 @@ func (c *Call) notified(secret string) error {
 	if e.TaskID != "" && c.task.ID != "" && e.TaskID != c.task.ID {
 		return errNoRelay.because(errors.New("the notification is for another task than its URL"))
 	}
-	if _, err := c.lookup(store.Query{Holders: append([]store.Key{c.task.Memory}, c.holders.starters...)}); err != nil {
+	if _, err := c.lookup(store.Query{Holders: append([]call.Key{c.task.Memory}, c.holders.starters...)}); err != nil {
 		return err
 	}
 	events, err := c.receive(e, push.Window)

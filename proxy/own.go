@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 // namedTasks lists every task that the request names, in whatever field.
@@ -25,10 +26,10 @@ func (c *Call) own() error {
 		// Anonymous callers are all one owner, kept apart only by not knowing each other's ids.
 		return refuse(unauthenticated, "an anonymous caller cannot list tasks")
 	}
-	c.task, c.named = store.Task{}, nil
-	var holders []store.Key
+	c.task, c.named = call.Task{}, nil
+	var holders []call.Key
 	for _, id := range c.namedTasks() {
-		i := slices.IndexFunc(c.found.Tasks, func(t store.Task) bool { return t.ID == id })
+		i := slices.IndexFunc(c.found.Tasks, func(t call.Task) bool { return t.ID == id })
 		if i < 0 {
 			return errNoTask
 		}
@@ -52,7 +53,7 @@ func (c *Call) own() error {
 	if c.found.Context != nil {
 		holders = append(holders, c.task.Memory)
 	}
-	holders = slices.DeleteFunc(holders, func(k store.Key) bool { return slices.Contains(c.found.Also, k) })
+	holders = slices.DeleteFunc(holders, func(k call.Key) bool { return slices.Contains(c.found.Also, k) })
 	if len(holders) > 0 {
 		if _, err := c.lookup(store.Query{Holders: holders}); err != nil {
 			return err
@@ -72,7 +73,7 @@ func (c *Call) mapContext() error {
 			return invalid(wire.CodeInvalidParams, "the contextId is not that of the task")
 		}
 	} else {
-		c.task = store.Task{Agent: c.agent.Name, Owner: c.owner, Context: asked, Handle: newHolder()}
+		c.task = call.Task{Agent: c.agent.Name, Owner: c.owner, Context: asked, Handle: newHolder()}
 		switch known := c.found.Context; {
 		case known != nil:
 			c.task.Upstream, c.task.Memory = known.Upstream, known.Memory
@@ -111,7 +112,7 @@ func (c *Call) findChain() error {
 }
 
 // uuid gives a key the only form of context id that some agents accept.
-func uuid(k store.Key) string {
+func uuid(k call.Key) string {
 	k[6], k[8] = k[6]&0x0f|0x40, k[8]&0x3f|0x80
 	return fmt.Sprintf("%x-%x-%x-%x-%x", k[:4], k[4:6], k[6:8], k[8:10], k[10:])
 }

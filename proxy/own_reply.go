@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 // maxNamed keeps one reply from holding up the store for everyone.
@@ -27,7 +28,7 @@ func (c *Call) ownEvent(e *wire.Event) error {
 		if err != nil {
 			return errCheck.because(err)
 		}
-		if slices.ContainsFunc(found.Tasks, func(t store.Task) bool { return t.Owner != c.owner }) {
+		if slices.ContainsFunc(found.Tasks, func(t call.Task) bool { return t.Owner != c.owner }) {
 			return errForeign
 		}
 	}

@@ -14,13 +14,14 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/crypto/chacha20poly1305"
 
-	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/metrics"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/revoke"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/sanitize"
 	"github.com/hopguard/hopguard/tokens"
@@ -29,7 +30,7 @@ import (
 // Options are the parts that a Proxy is made of.
 type Options struct {
 	Config      *config.Config
-	Agents      *agents.Set
+	Agents      *targets.Set
 	Store       *store.Store
 	Keys        *keys.Keys
 	Verifier    *tokens.Verifier
@@ -45,7 +46,7 @@ type Options struct {
 type Proxy struct {
 	Options
 	public     *url.URL
-	served     []*agents.Agent // those with a url
+	served     []*targets.Agent // those with a url
 	identities identities
 	exchangers map[string]*tokens.Exchanger
 	sealer     cipher.AEAD
@@ -87,7 +88,7 @@ func New(o Options) (*Proxy, error) {
 	return p, nil
 }
 
-func (p *Proxy) add(a *agents.Agent) (err error) {
+func (p *Proxy) add(a *targets.Agent) (err error) {
 	p.identities.add(a)
 	if a.URL == "" {
 		return nil
@@ -123,9 +124,9 @@ func (p *Proxy) Run(ctx context.Context) {
 }
 
 // key derives a name in the store that nobody without hopguard's keys can compute or reverse.
-func (p *Proxy) key(purpose string, parts ...string) store.Key {
+func (p *Proxy) key(purpose string, parts ...string) call.Key {
 	sum := p.Keys.Sum(purpose, parts...)
-	return store.Key(sum[:])
+	return call.Key(sum[:])
 }
 
 func (p *Proxy) hexKey(purpose string, parts ...string) string {
@@ -133,6 +134,6 @@ func (p *Proxy) hexKey(purpose string, parts ...string) string {
 }
 
 // subjectKey does not change when the operator adds or drops the slash after an issuer's URL.
-func (p *Proxy) subjectKey(s tokens.Subject) store.Key {
+func (p *Proxy) subjectKey(s tokens.Subject) call.Key {
 	return p.key("subject", strings.TrimSuffix(s.Issuer, "/"), s.ID)
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 const (
@@ -33,11 +34,11 @@ type relay struct {
 	Caller   string            `json:"caller"`
 	From     origin            `json:"from"`
 	Ticket   *ticket           `json:"ticket"`
-	Starters []store.Key       `json:"starters"`
-	Task     store.Task        `json:"task"`
+	Starters []call.Key        `json:"starters"`
+	Task     call.Task         `json:"task"`
 	Aliases  map[string]string `json:"aliases"`
 	HeldAs   heldIDs           `json:"held_as"`
-	Gives    store.Key         `json:"gives"`
+	Gives    call.Key          `json:"gives"`
 
 	doc store.Doc
 }

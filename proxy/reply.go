@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/inspect"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/inspect"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 )
 
 var untrusted = []string{"untrusted"}

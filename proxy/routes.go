@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -25,8 +25,8 @@ const (
 // An entry is an address that hopguard listens on.
 type entry struct {
 	p    *Proxy
-	base string        // hopguard's URL for those who come this way
-	only *agents.Agent // whose identity.listener it is; nil for the public address
+	base string         // hopguard's URL for those who come this way
+	only *targets.Agent // whose identity.listener it is; nil for the public address
 }
 
 // Handler serves the public address, or the identity.listener of the named agent.
@@ -78,7 +78,7 @@ func (p *Proxy) trimPrefix(path string) string {
 }
 
 // route returns the agent that a path names, or nil, and the rest of the path.
-func (p *Proxy) route(path string) (*agents.Agent, string) {
+func (p *Proxy) route(path string) (*targets.Agent, string) {
 	if p.Config.Single {
 		return p.served[0], path
 	}

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
-	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 // Taint is the set of agents whose output a model may remember. It is kept on
@@ -23,17 +23,17 @@ const anyCaller = "*"
 
 // holders says where the caller's marks are.
 type holders struct {
-	read     []store.Key // what it knows as it calls
-	starters []store.Key // what its reply is added to, besides its memory
-	holds    store.Key   // says whether it has messages waiting
+	read     []call.Key // what it knows as it calls
+	starters []call.Key // what its reply is added to, besides its memory
+	holds    call.Key   // says whether it has messages waiting
 }
 
-func (p *Proxy) starter(agent string, subject store.Key) store.Key {
+func (p *Proxy) starter(agent string, subject call.Key) call.Key {
 	return p.key("starter", agent, string(subject[:]))
 }
 
 // starters lists all under which an agent could start a chain, taking along what it has read for this subject.
-func (c *Call) starters(a *agents.Agent, holdsUsersToken bool) (keys []store.Key) {
+func (c *Call) starters(a *targets.Agent, holdsUsersToken bool) (keys []call.Key) {
 	if a.Identity != (config.Identity{}) {
 		keys = append(keys, c.p.starter(a.Name, c.subject))
 	}
@@ -48,16 +48,16 @@ func (c *Call) starters(a *agents.Agent, holdsUsersToken bool) (keys []store.Key
 
 // findTaintHolders sets c.holders, and returns the keys to read. However an
 // agent is known as it reads, and however as it acts, the one must taint the other.
-func (c *Call) findTaintHolders() []store.Key {
+func (c *Call) findTaintHolders() []call.Key {
 	h, a := &c.holders, c.caller
 	h.holds = c.p.starter(c.callerName(), c.subject)
 	switch {
 	case a == nil:
-		h.read = []store.Key{h.holds, c.p.starter(anyCaller, c.subject)}
+		h.read = []call.Key{h.holds, c.p.starter(anyCaller, c.subject)}
 		h.starters = h.read[:1]
 		return slices.Clone(h.read)
 	case c.ticket != nil:
-		h.read, h.starters = []store.Key{c.ticket.Memory}, c.starters(a, false)
+		h.read, h.starters = []call.Key{c.ticket.Memory}, c.starters(a, false)
 		if a.Identity != (config.Identity{}) {
 			h.read = append(h.read, c.unlinked(c.subject), c.unlinked(c.p.subjectKey(standing(a))))
 		}
@@ -67,7 +67,7 @@ func (c *Call) findTaintHolders() []store.Key {
 	default:
 		// A client_id is part of the token. Any other identity can be shown for one call and left off the next.
 		optional := c.from.Token != "" && c.from.Client != a.Name
-		h.read, h.starters = []store.Key{h.holds}, c.starters(a, optional)
+		h.read, h.starters = []call.Key{h.holds}, c.starters(a, optional)
 		if optional && a.Model {
 			h.read = append(h.read, c.p.starter(c.from.Client, c.subject))
 		}
@@ -75,16 +75,16 @@ func (c *Call) findTaintHolders() []store.Key {
 			h.starters = append(h.starters, c.unlinked(c.subject))
 		}
 	}
-	return slices.Concat(h.read, h.starters, []store.Key{h.holds})
+	return slices.Concat(h.read, h.starters, []call.Key{h.holds})
 }
 
 // unlinked holds what the calling agent has read in chains that it started, perhaps for a task in another.
-func (c *Call) unlinked(subject store.Key) store.Key {
+func (c *Call) unlinked(subject call.Key) call.Key {
 	return c.p.key("unlinked", c.caller.Name, string(subject[:]))
 }
 
 // sources returns the agents that the holders are tainted by, sorted.
-func (c *Call) sources(kind string, holders ...store.Key) (names []string) {
+func (c *Call) sources(kind string, holders ...call.Key) (names []string) {
 	for _, holder := range holders {
 		names = slices.Grow(names, len(c.known[holder]))
 		for name, value := range c.marked(holder, kind) {
@@ -155,13 +155,13 @@ func (c *Call) passTaintUp(delay time.Duration) {
 }
 
 // taintMemory writes one mark however many the sources are, since they never expire apart.
-func (c *Call) taintMemory(memory store.Key, kind string, sources []string) {
+func (c *Call) taintMemory(memory call.Key, kind string, sources []string) {
 	value := strings.Join(sources, " ")
 	c.mark(memory, kind+c.p.hexKey("sources", value), []byte(value), forGood)
 }
 
 // taintStarters takes sorted sources.
-func (c *Call) taintStarters(starters []store.Key, sources []string, delay time.Duration) {
+func (c *Call) taintStarters(starters []call.Key, sources []string, delay time.Duration) {
 	until := time.Now().Add(starterLife + delay)
 	for _, starter := range starters {
 		for _, source := range without(sources, c.lasting(starter, markTaint, until)) {

@@ -15,10 +15,10 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 const defaultConfigFile = "hopguard.yaml"
@@ -94,8 +94,8 @@ func (a *app) openStore(ctx context.Context, cfg *config.Config) (*store.Store, 
 }
 
 // quietAgents returns the configured agents with no log, since a command reports on them itself.
-func quietAgents(cfg *config.Config, st *store.Store, k *keys.Keys) (*agents.Set, error) {
-	return agents.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
+func quietAgents(cfg *config.Config, st *store.Store, k *keys.Keys) (*targets.Set, error) {
+	return targets.New(cfg, st, k, slog.New(slog.DiscardHandler), nil)
 }
 
 func (a *app) close() error {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/cardverify"
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
@@ -53,11 +53,11 @@ func (a *app) verifyCard(ctx context.Context, entry *config.Agent, target string
 	} else if file, err = readCardFile(target); err != nil {
 		return err
 	}
-	upstream, err := agents.NewUpstream(entry, config.DefaultLimits())
+	upstream, err := targets.NewUpstream(entry, config.DefaultLimits())
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, agents.FetchTimeout)
+	ctx, cancel := context.WithTimeout(ctx, targets.FetchTimeout)
 	defer cancel()
 	for _, r := range upstream.Source.Report(ctx, file) {
 		if r.Status == cardverify.Failed {
@@ -83,7 +83,7 @@ func readCardFile(path string) ([]byte, error) {
 }
 
 // agentNamed returns a configured agent that has a card. Nothing is fetched.
-func (a *app) agentNamed(ctx context.Context, name string) (*agents.Agent, error) {
+func (a *app) agentNamed(ctx context.Context, name string) (*targets.Agent, error) {
 	cfg, st, k, err := a.open(ctx)
 	if err != nil {
 		return nil, err
@@ -152,7 +152,7 @@ func printChanges(w io.Writer, changes []cardverify.Change) {
 }
 
 func cardAcceptCommand(a *app) *cobra.Command {
-	var decision agents.Acceptance
+	var decision targets.Acceptance
 	cmd := &cobra.Command{
 		Use:   "accept NAME",
 		Short: "Put an agent's held card in force",
@@ -165,7 +165,7 @@ since 'hopguard card diff' showed it.`,
 	return cmd
 }
 
-func (a *app) acceptCard(ctx context.Context, name string, decision agents.Acceptance) error {
+func (a *app) acceptCard(ctx context.Context, name string, decision targets.Acceptance) error {
 	agent, err := a.agentNamed(ctx, name)
 	if err != nil {
 		return err
@@ -175,7 +175,7 @@ func (a *app) acceptCard(ctx context.Context, name string, decision agents.Accep
 	}
 	before := agent.Status()
 	decision.By = a.operator()
-	if err := agent.Accept(ctx, decision); errors.Is(err, agents.ErrNothingHeld) {
+	if err := agent.Accept(ctx, decision); errors.Is(err, targets.ErrNothingHeld) {
 		return fmt.Errorf("nothing to accept for %s: %s", name, termtext.Safe(cmp.Or(before.Cause, "its card has not changed")))
 	} else if err != nil {
 		return err

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/policy"
 )
@@ -34,17 +34,17 @@ see whether it takes its credential. A card that is seen for the first time is p
 
 // A checked is one agent, issuer or policy set, and what is wrong with it.
 type checked struct {
-	Kind       string       `json:"kind"`
-	Name       string       `json:"name"`
-	URL        string       `json:"url,omitempty"`
-	Card       agents.State `json:"card,omitempty"`
-	Signed     bool         `json:"signed,omitzero"`
-	Callers    string       `json:"callers,omitempty"`
-	Credential string       `json:"credential,omitempty"`
-	Probe      string       `json:"probe,omitempty"`
-	MayCall    []string     `json:"may_call,omitempty"`
-	Problems   []string     `json:"problems"`
-	Warnings   []string     `json:"warnings,omitempty"` // these do not fail the check
+	Kind       string        `json:"kind"`
+	Name       string        `json:"name"`
+	URL        string        `json:"url,omitempty"`
+	Card       targets.State `json:"card,omitempty"`
+	Signed     bool          `json:"signed,omitzero"`
+	Callers    string        `json:"callers,omitempty"`
+	Credential string        `json:"credential,omitempty"`
+	Probe      string        `json:"probe,omitempty"`
+	MayCall    []string      `json:"may_call,omitempty"`
+	Problems   []string      `json:"problems"`
+	Warnings   []string      `json:"warnings,omitempty"` // these do not fail the check
 }
 
 func (c *checked) note(err error) {
@@ -105,7 +105,7 @@ func (a *app) check(ctx context.Context) error {
 const shortKey = 16
 
 // warnings name what is allowed, but weaker than the operator may think.
-func warnings(set *agents.Set, agent *agents.Agent) (found []string) {
+func warnings(set *targets.Set, agent *targets.Agent) (found []string) {
 	if key := agent.Identity.APIKey; key != "" && len(key) < shortKey {
 		found = append(found, fmt.Sprintf("its api_key has fewer than %d characters, and could be guessed: make one with 'openssl rand -hex 16'", shortKey))
 	}
@@ -121,9 +121,9 @@ func warnings(set *agents.Set, agent *agents.Agent) (found []string) {
 	return found
 }
 
-func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *agents.Agent) {
+func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *targets.Agent) {
 	if agent.URL == "" {
-		c.Card = agents.CallerOnly
+		c.Card = targets.CallerOnly
 		return
 	}
 	c.Credential = agent.Credential.Mode
@@ -150,14 +150,14 @@ func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *agents.A
 	}
 }
 
-func (c *checked) probe(ctx context.Context, cfg *config.Config, agent *agents.Agent) {
+func (c *checked) probe(ctx context.Context, cfg *config.Config, agent *targets.Agent) {
 	err, advice := agent.Probe(ctx), agent.Card().Advise()
 	switch {
 	case err == nil:
 		c.Probe = "the agent takes its credential"
-	case errors.Is(err, agents.ErrInconclusive):
+	case errors.Is(err, targets.ErrInconclusive):
 		c.Probe = err.Error()
-	case !errors.Is(err, agents.ErrRejected):
+	case !errors.Is(err, targets.ErrRejected):
 		c.note(fmt.Errorf("probing the agent: %w", err))
 	case agent.Credential.Mode != config.Minted:
 		c.note(fmt.Errorf("%w: check the values under `credential`", err))

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/hopguard/hopguard/cardverify"
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -120,11 +120,11 @@ func (a *app) reportDrafts(path string, drafts []*draft, issuers []string) error
 func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 	const publicURL = "http://" + config.DefaultListen
 	entry.URL, entry.PublicURL = strings.TrimRight(entry.URL, "/"), publicURL
-	upstream, err := agents.NewUpstream(&entry, config.DefaultLimits())
+	upstream, err := targets.NewUpstream(&entry, config.DefaultLimits())
 	if err != nil {
 		return nil, err
 	}
-	fetching, cancel := context.WithTimeout(ctx, agents.FetchTimeout)
+	fetching, cancel := context.WithTimeout(ctx, targets.FetchTimeout)
 	defer cancel()
 	raw, err := upstream.Source.Fetch(fetching)
 	if err != nil {
@@ -138,7 +138,7 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 	if len(card.Security.Card) > 0 {
 		d.Needs = card.Security.Card[0].String()
 		if !slices.ContainsFunc(card.Security.Card[0], tokenWillDo) {
-			d.Problem = agents.Uncallable
+			d.Problem = targets.Uncallable
 		}
 	}
 
@@ -154,8 +154,8 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 	switch err := upstream.ProbeMinted(ctx, card, keyring, tokens.Mint{Issuer: publicURL, Audience: entry.URL, Agent: d.Name}); {
 	case err == nil:
 		d.Probe = "the agent takes hopguard's token"
-	case errors.Is(err, agents.ErrRejected):
-		advice := agents.Advise(card, publicURL)
+	case errors.Is(err, targets.ErrRejected):
+		advice := targets.Advise(card, publicURL)
 		d.Mode, d.Probe = advice.Mode, fmt.Sprintf("%v: %s", err, advice)
 	default:
 		d.Probe = err.Error()
@@ -164,7 +164,7 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 		return d, nil // a third party's issuer must not get to name users
 	}
 	for _, scheme := range card.Security.Schemes {
-		issuer := agents.IssuerOf(scheme)
+		issuer := targets.IssuerOf(scheme)
 		if issuer == "" || tokens.SameIssuer(issuer, publicURL) {
 			continue
 		}

@@ -11,15 +11,15 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
 )
 
 // A replayer runs records against a draft, and counts what came of it.
 type replayer struct {
-	agents *agents.Set
+	agents *targets.Set
 	draft  *policy.Engine
 	known  map[string]*policy.Engine // by digest: which claims their records keep is known
 
@@ -111,7 +111,7 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 // admits reports whether the agent's pinned card lets the call in without some of its scopes.
 // How the caller was known is not on record, so it may have been in any way that its identity has.
 func (p *replayer) admits(r *audit.Record, dropped []string) bool {
-	shown := agents.Presented{Configured: r.Caller != "", Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
+	shown := targets.Presented{Configured: r.Caller != "", Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
 	if r.Issuer != tokens.AnonymousIssuer {
 		shown.Issuer = r.Issuer
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/hopguard/hopguard/cardverify"
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/server"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
@@ -56,7 +56,7 @@ var greetings = []struct{ binding, version, path, body string }{
 
 // firstRequest returns a shell command that calls the agent. It asks for its
 // token when it is run, so that no token lands in a log.
-func firstRequest(cfg *config.Config, agent *agents.Agent) (string, error) {
+func firstRequest(cfg *config.Config, agent *targets.Agent) (string, error) {
 	card := agent.Card()
 	if card == nil {
 		return "", fmt.Errorf("the agent's card is not verified: %s\nhopguard keeps trying, and answers 503 meanwhile", agent.Status().Cause)
@@ -90,9 +90,9 @@ func firstRequest(cfg *config.Config, agent *agents.Agent) (string, error) {
 }
 
 // tokenSource returns shell text that expands to a token that the agent accepts.
-func tokenSource(cfg *config.Config, card *agents.Card) (string, error) {
-	err := card.Admit(agents.Presented{Issuer: cfg.TrustedIssuers()[0]})
-	lacking, ok := errors.AsType[*agents.ScopeError](err)
+func tokenSource(cfg *config.Config, card *targets.Card) (string, error) {
+	err := card.Admit(targets.Presented{Issuer: cfg.TrustedIssuers()[0]})
+	lacking, ok := errors.AsType[*targets.ScopeError](err)
 	if err != nil && !ok {
 		return "", fmt.Errorf("%w\nrun 'hopguard init URL' to configure its callers in a file", err)
 	}

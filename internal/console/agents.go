@@ -3,13 +3,13 @@ package console
 import (
 	"net/http"
 
-	"github.com/hopguard/hopguard/internal/agents"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 func (c *console) agents(v *visit) error {
 	type row struct {
-		*agents.Agent
-		Status agents.Status
+		*targets.Agent
+		Status targets.Status
 		Needs  string
 	}
 	var held, all []row
@@ -32,7 +32,7 @@ func (c *console) acceptCard(v *visit) error {
 	if a == nil || shown == "" {
 		return problem{http.StatusNotFound, "There is no such agent or change."}
 	}
-	if err := a.Accept(v.Context(), agents.Acceptance{Digest: shown, By: v.session.Name}); err != nil {
+	if err := a.Accept(v.Context(), targets.Acceptance{Digest: shown, By: v.session.Name}); err != nil {
 		return problem{http.StatusConflict, "The card was not accepted: " + err.Error() + "."}
 	}
 	return v.redirect("/agents")

@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/approvals"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 )
 
 var errNoApproval = problem{http.StatusNotFound, "There is no approval with that id."}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/approvals"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store/storetest"
-	"github.com/hopguard/hopguard/internal/wire"
 )
 
 // BenchmarkPages renders each page over a million calls and 3,000 approvals.

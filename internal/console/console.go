@@ -8,9 +8,9 @@ import (
 	"log/slog"
 	"net/http"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 //go:embed static templates
@@ -20,7 +20,7 @@ var files embed.FS
 type Options struct {
 	Config *config.Config
 	Store  *store.Store
-	Agents *agents.Set
+	Agents *targets.Set
 	Log    *slog.Logger
 }
 

@@ -12,11 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 func must[T any](v T, err error) T {
@@ -41,7 +41,7 @@ func newSite(t testing.TB) *site {
 	t.Cleanup(func() { _ = st.Close() })
 	k := must(keys.Open(t.Context(), st))
 	st.SetSigner(k)
-	s := &site{Options: Options{cfg, st, must(agents.New(cfg, st, k, log, nil)), log}}
+	s := &site{Options: Options{cfg, st, must(targets.New(cfg, st, k, log, nil)), log}}
 	s.Handler = New(s.Options)
 	login := s.do("GET", must(Link(t.Context(), cfg, st, "olga")), nil)
 	s.cookie, s.csrf = login.Result().Cookies()[0], strings.TrimPrefix(login.Header().Get("Location"), "/#csrf=")

@@ -7,10 +7,10 @@ import (
 	"net/http"
 	"reflect"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/console"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/proxy"
 )
@@ -22,7 +22,7 @@ const publicAddress = ""
 // call stays with the generation that it began in, so a reload drops none.
 type generation struct {
 	cfg      *config.Config
-	agents   *agents.Set
+	agents   *targets.Set
 	proxy    *proxy.Proxy
 	console  http.Handler
 	handlers map[string]http.Handler // by address
@@ -48,7 +48,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	if err != nil {
 		return nil, err
 	}
-	if g.agents, err = agents.New(cfg, s.store, s.keys, s.Log, previous.agents); err != nil {
+	if g.agents, err = targets.New(cfg, s.store, s.keys, s.Log, previous.agents); err != nil {
 		return nil, err
 	}
 	g.proxy, err = proxy.New(proxy.Options{

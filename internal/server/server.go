@@ -12,12 +12,12 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/hopguard/hopguard/internal/agents"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/metrics"
 	"github.com/hopguard/hopguard/internal/revoke"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/targets"
 )
 
 // Options say what Run serves, and whom it tells.
@@ -34,7 +34,7 @@ type Options struct {
 // Running is a server as it was when it became ready.
 type Running struct {
 	Config *config.Config
-	Agents *agents.Set
+	Agents *targets.Set
 	Store  *store.Store
 	Keys   *keys.Keys
 	// Admin is the admin address as it was bound.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 // A backlog row is a run of changes: each a letter, two numbers, and a field
@@ -48,7 +49,7 @@ func (m *memory) reload() error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.tasks, m.contexts, m.holders = map[int64]*taskRow{}, map[contextID]int64{}, map[Key]*holder{}
+	m.tasks, m.contexts, m.holders = map[int64]*taskRow{}, map[contextID]int64{}, map[call.Key]*holder{}
 	m.changes, m.cached, m.next = 0, 0, 0
 	err := m.db.run([]statement{{sql: `SELECT id, body FROM backlog ORDER BY id`, scan: func(row scanner) error {
 		var body []byte
@@ -69,7 +70,7 @@ func (m *memory) reload() error {
 func (m *memory) replay(b []byte) error {
 	for len(b) > 0 {
 		strings, rest, ok := audit.CutField(b[min(len(b), 17):])
-		if !ok || len(strings) <= len(Key{}) {
+		if !ok || len(strings) <= len(call.Key{}) {
 			return fmt.Errorf("row %d of the backlog is damaged; restore the database from a backup", m.next)
 		}
 		x, y := int64(binary.BigEndian.Uint64(b[1:])), int64(binary.BigEndian.Uint64(b[9:]))
@@ -78,8 +79,8 @@ func (m *memory) replay(b []byte) error {
 			t.cut(string(strings))
 			m.putTask(t)
 		} else {
-			name, value, _ := audit.CutField(strings[len(Key{}):])
-			m.putMark(markRow{markID: markID{Key(strings), string(name)}, value: value, expires: x, count: y})
+			name, value, _ := audit.CutField(strings[len(call.Key{}):])
+			m.putMark(markRow{markID: markID{call.Key(strings), string(name)}, value: value, expires: x, count: y})
 		}
 		b = rest
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/pgtest"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/store/storetest"
@@ -57,12 +58,12 @@ func serve(b *testing.B, o store.Options, k *tokens.Keyring) *store.Store {
 	return s
 }
 
-func call(s *store.Store, before, after store.Change) error {
-	var holder store.Key
+func oneCall(s *store.Store, before, after store.Change) error {
+	var holder call.Key
 	if len(after.Tasks) > 0 {
 		holder = after.Tasks[0].Owner
 	}
-	_, err := s.Lookup(ctx, store.Query{Holders: []store.Key{holder}})
+	_, err := s.Lookup(ctx, store.Query{Holders: []call.Key{holder}})
 	return errors.Join(err, s.Commit(ctx, before), s.Commit(ctx, after))
 }
 
@@ -81,7 +82,7 @@ func BenchmarkCall(b *testing.B) {
 		b.ReportAllocs()
 		b.ResetTimer()
 		start := cpuTime()
-		check(b, storetest.Run(32, b.N, func(i int) error { return call(s, changes[i][0], changes[i][1]) }))
+		check(b, storetest.Run(32, b.N, func(i int) error { return oneCall(s, changes[i][0], changes[i][1]) }))
 		check(b, s.Close())
 		b.ReportMetric(float64((cpuTime()-start).Nanoseconds())/1e3/float64(b.N), "cpu-µs/op")
 	}
@@ -93,7 +94,7 @@ func BenchmarkCall(b *testing.B) {
 			s := serve(b, full, k)
 			check(b, storetest.Run(512, *stored, func(i int) error {
 				before, after := storetest.Changes(i)
-				return call(s, before, after)
+				return oneCall(s, before, after)
 			}))
 			check(b, s.Close())
 			next = *stored

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 // plan returns the statements that carry out a group on the tables themselves.
@@ -23,7 +25,7 @@ func plan(group []*request, now time.Time) []statement {
 		marks []markWrite
 		reads []statement
 	)
-	askers := map[Key][]*request{}
+	askers := map[call.Key][]*request{}
 	for _, r := range group {
 		for _, t := range r.tasks {
 			tasks = append(tasks, taskWrite{t, r})
@@ -33,7 +35,7 @@ func plan(group []*request, now time.Time) []statement {
 			marks = append(marks, markWrite{m.markID, m.upsert()})
 		}
 		q := &r.query
-		if q.Count != (Key{}) {
+		if q.Count != (call.Key{}) {
 			marks = append(marks, markWrite{markID{q.Count, counterName}, r.increment(now)})
 		}
 		for _, id := range q.Tasks {
@@ -83,7 +85,7 @@ func (o ownership) compare(p ownership) int {
 
 // selectMarksOf finds the marks of a task's Memory and Handle, which end its body. A holder with none gives one empty row.
 func (r *request) selectMarksOf(task string, now time.Time, args ...any) statement {
-	var first []Key // holders that no other statement of this request reads
+	var first []call.Key // holders that no other statement of this request reads
 	return statement{
 		sql: `WITH t AS (SELECT t.body FROM ` + task + `),
 			h AS (SELECT substr(body, length(body) - 31, 16) AS holder FROM t UNION SELECT substr(body, length(body) - 15, 16) FROM t)
@@ -96,7 +98,7 @@ func (r *request) selectMarksOf(task string, now time.Time, args ...any) stateme
 			if err := row.Scan(&holder, &name, &m.expires, &m.value); err != nil {
 				return err
 			}
-			m.markID = markID{Key(holder), string(name)}
+			m.markID = markID{call.Key(holder), string(name)}
 			if !slices.Contains(r.found.Also, m.holder) && !slices.Contains(r.query.Holders, m.holder) {
 				r.found.Also, first = append(r.found.Also, m.holder), append(first, m.holder)
 			}

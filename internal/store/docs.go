@@ -23,7 +23,7 @@ type Doc struct {
 // A DocFilter selects documents of one Kind.
 type DocFilter struct {
 	Kind, Group string
-	Prefix      string    // of Key
+	Prefix      string    // of call.Key
 	DueBy       time.Time // only those due by then, the longest due first
 	Limit       int
 	KeysOnly    bool // all but Value
@@ -107,19 +107,19 @@ func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, rest strin
 // A new document has version 1, unless it takes the place of an expired one:
 // then it counts on, so that whoever read the old one cannot overwrite it.
 func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error {
+	return s.PutAll(ctx, []Doc{d}, records...)
+}
+
+// PutAll is Put for several documents: all are stored with the records, or none is.
+func (s *Store) PutAll(ctx context.Context, docs []Doc, records ...*audit.Record) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	text := `INSERT INTO docs (grp, due, expires, value, kind, key, version) VALUES ($1, $2, $3, $4, $5, $6, 1)
-		ON CONFLICT (kind, key) DO UPDATE SET grp = $1, due = $2, expires = $3, value = $4, version = docs.version + 1
-		WHERE docs.expires <= $7`
-	args := []any{blob(d.Group), toDeadline(d.Due), toDeadline(d.Expires), s.box.Seal(nil, nil, d.Value, d.label()), d.Kind, blob(d.Key), time.Now().UnixMicro()}
-	if d.Version != 0 {
-		text = `UPDATE docs SET grp = $1, due = $2, expires = $3, value = $4, version = version + 1
-			WHERE kind = $5 AND key = $6 AND expires > $7 AND version = $8`
-		args = append(args, d.Version)
+	puts := make([]statement, len(docs))
+	for i, d := range docs {
+		puts[i] = s.putDoc(d)
 	}
-	if len(records) == 0 {
-		return s.changeDoc(ctx, text, args...)
+	if len(puts) == 1 && len(records) == 0 {
+		return s.changeDoc(ctx, puts[0].sql, puts[0].args...)
 	}
 
 	encoded := make([][]byte, len(records))
@@ -134,11 +134,12 @@ func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error 
 		return err
 	}
 	err = s.db.update(ctx, func(tx querier) error {
-		err := swap(ctx, tx, text, args...)
-		for i := 0; err == nil && i < len(work); i++ {
-			err = swap(ctx, tx, work[i].sql, work[i].args...)
+		for _, st := range append(puts, work...) {
+			if err := swap(ctx, tx, st.sql, st.args...); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	if errors.Is(err, ErrConflict) {
 		s.actions = before
@@ -146,6 +147,18 @@ func (s *Store) Put(ctx context.Context, d Doc, records ...*audit.Record) error 
 		s.appended(&s.actions, len(records), err)
 	}
 	return err
+}
+
+// putDoc affects no row unless the document is as its Version expects.
+func (s *Store) putDoc(d Doc) statement {
+	args := []any{blob(d.Group), toDeadline(d.Due), toDeadline(d.Expires), s.box.Seal(nil, nil, d.Value, d.label()), d.Kind, blob(d.Key), time.Now().UnixMicro()}
+	if d.Version == 0 {
+		return statement{args: args, sql: `INSERT INTO docs (grp, due, expires, value, kind, key, version) VALUES ($1, $2, $3, $4, $5, $6, 1)
+			ON CONFLICT (kind, key) DO UPDATE SET grp = $1, due = $2, expires = $3, value = $4, version = docs.version + 1
+			WHERE docs.expires <= $7`}
+	}
+	return statement{args: append(args, d.Version), sql: `UPDATE docs SET grp = $1, due = $2, expires = $3, value = $4, version = version + 1
+		WHERE kind = $5 AND key = $6 AND expires > $7 AND version = $8`}
 }
 
 // Delete removes a document, if it is there.

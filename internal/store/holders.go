@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 // A holder is the marks of one Key, in memory.
@@ -31,11 +33,11 @@ func (h *holder) size() int {
 }
 
 // has reports whether memory has all the marks of a holder.
-func (m *memory) has(key Key) bool {
+func (m *memory) has(key call.Key) bool {
 	if h := m.holders[key]; h != nil {
 		return h.complete
 	}
-	return !m.knownHolders.mayHave(key.short())
+	return !m.knownHolders.mayHave(short(key))
 }
 
 // answer carries out a query for marks and a count at once, if it needs no table.
@@ -43,7 +45,7 @@ func (m *memory) answer(q *Query) (found Found, ok bool) {
 	if m == nil {
 		return found, false
 	}
-	counts := q.Count != Key{}
+	counts := q.Count != call.Key{}
 	if counts {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -51,7 +53,7 @@ func (m *memory) answer(q *Query) (found Found, ok bool) {
 		m.mu.RLock()
 		defer m.mu.RUnlock()
 	}
-	if m.holders == nil || counts && !m.has(q.Count) || slices.ContainsFunc(q.Holders, func(key Key) bool { return !m.has(key) }) {
+	if m.holders == nil || counts && !m.has(q.Count) || slices.ContainsFunc(q.Holders, func(key call.Key) bool { return !m.has(key) }) {
 		return found, false
 	}
 	m.findMarks(&found, q, time.Now())
@@ -73,17 +75,17 @@ func (m *memory) findMarks(found *Found, q *Query, now time.Time) {
 			}
 		}
 	}
-	if q.Count != (Key{}) {
+	if q.Count != (call.Key{}) {
 		found.Count = m.increment(q.Count, now)
 	}
 }
 
-func (m *memory) holder(key Key) *holder {
+func (m *memory) holder(key call.Key) *holder {
 	h := m.holders[key]
 	if h == nil {
 		h = &holder{complete: m.has(key)}
 		m.holders[key] = h
-		m.knownHolders.add(key.short())
+		m.knownHolders.add(short(key))
 		m.cached++
 	}
 	return h
@@ -107,7 +109,7 @@ func (m *memory) putMark(mark markRow) {
 }
 
 // complete puts the table's marks under the newer ones in memory.
-func (m *memory) complete(key Key, stored []markRow) {
+func (m *memory) complete(key call.Key, stored []markRow) {
 	h := m.holder(key)
 	for _, mark := range stored {
 		if i, ok := h.find(mark.name); ok {
@@ -133,7 +135,7 @@ func (m *memory) keepCounts() {
 	}
 }
 
-func (m *memory) increment(key Key, now time.Time) int {
+func (m *memory) increment(key call.Key, now time.Time) int {
 	counter := markRow{markID: markID{key, counterName}, count: 1, expires: now.Add(counterLife).UnixMicro()}
 	h := m.holder(key)
 	h.read.Store(true)

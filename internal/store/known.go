@@ -1,6 +1,10 @@
 package store
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/hopguard/hopguard/internal/call"
+)
 
 // known is a Bloom filter of every key in a table. Most calls make a new task
 // and new holders, and it proves that the table has no such row without a search.
@@ -41,15 +45,15 @@ func loadKnownHolders(db *database) (known, error) {
 	var holder []byte
 	scan := into(&holder)
 	return loadKnown(db, `SELECT holder FROM marks`, func(row scanner) (int64, error) {
-		var key Key
+		var key call.Key
 		err := scan(row)
 		copy(key[:], holder)
-		return key.short(), err
+		return short(key), err
 	})
 }
 
 // short is the end of k, since the start may be a time.
-func (k Key) short() int64 { return int64(binary.BigEndian.Uint64(k[8:]) >> 1) }
+func short(k call.Key) int64 { return int64(binary.BigEndian.Uint64(k[8:]) >> 1) }
 
 // A key is a hash already. Its high bits choose the word, so loading in order is quick.
 func knownBits(key int64) (word int64, bits uint64) {

@@ -6,16 +6,9 @@ import (
 	"context"
 	"strings"
 	"time"
-)
 
-// A Mark is a named value that a Holder has for a time, such as taint. Storing
-// it again keeps the newest Value and the later Expires.
-type Mark struct {
-	Holder  Key
-	Name    string // up to 1024 bytes
-	Value   []byte // read-only in a Found
-	Expires time.Time
-}
+	"github.com/hopguard/hopguard/internal/call"
+)
 
 const (
 	maxMarkName = 1024 // PostgreSQL cannot index a much longer one
@@ -26,7 +19,7 @@ const (
 )
 
 type markID struct {
-	holder Key
+	holder call.Key
 	name   string
 }
 
@@ -43,7 +36,7 @@ type markRow struct {
 	backlog int64 // in memory: the backlog row that has it; 0 if the table does
 }
 
-func newMarkRow(m *Mark) markRow {
+func newMarkRow(m *call.Mark) markRow {
 	return markRow{markID: markID{m.Holder, m.Name}, value: m.Value, expires: toDeadline(m.Expires)}
 }
 
@@ -73,7 +66,7 @@ func (r *request) increment(now time.Time) statement {
 }
 
 // selectMarks finds a holder's live marks.
-func selectMarks(holder Key, now time.Time, found func(*markRow)) statement {
+func selectMarks(holder call.Key, now time.Time, found func(*markRow)) statement {
 	return statement{
 		sql:  `SELECT name, expires, count, value FROM marks WHERE holder = $1 AND expires > $2 ORDER BY name`,
 		args: []any{holder[:], now.UnixMicro()},
@@ -92,7 +85,7 @@ func selectMarks(holder Key, now time.Time, found func(*markRow)) statement {
 
 func (f *Found) addMark(m *markRow) {
 	if m.name != counterName {
-		f.Marks = append(f.Marks, Mark{m.holder, m.name, m.value, fromDeadline(m.expires)})
+		f.Marks = append(f.Marks, call.Mark{Holder: m.holder, Name: m.name, Value: m.value, Expires: fromDeadline(m.expires)})
 	}
 }
 

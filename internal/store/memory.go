@@ -3,6 +3,8 @@ package store
 import (
 	"sync"
 	"time"
+
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 // memory holds the changes to tasks and marks that are in the backlog and not
@@ -19,8 +21,8 @@ type memory struct {
 
 	mu           sync.RWMutex // guards the rest, for answer
 	knownHolders known
-	holders      map[Key]*holder // nil if memory is to be loaded again
-	changes      int             // since the last flush began
+	holders      map[call.Key]*holder // nil if memory is to be loaded again
+	changes      int                  // since the last flush began
 	cached       int
 
 	next           int64  // the id of the next backlog row
@@ -112,16 +114,16 @@ func (m *memory) plan(group []*request, now time.Time) ([]statement, error) {
 }
 
 // read fetches what a group needs from the tables.
-func (m *memory) read(group []*request, now time.Time) (tasks map[int64]*taskRow, marks map[Key][]markRow, err error) {
+func (m *memory) read(group []*request, now time.Time) (tasks map[int64]*taskRow, marks map[call.Key][]markRow, err error) {
 	var reads []statement
-	tasks, marks = map[int64]*taskRow{}, map[Key][]markRow{}
+	tasks, marks = map[int64]*taskRow{}, map[call.Key][]markRow{}
 	scan := scanTask(func(t *taskRow) { tasks[t.key] = t })
 	needTask := func(key int64) {
 		if m.knownTasks.mayHave(key) && m.tasks[key] == nil {
 			reads = append(reads, selectTask(key, scan))
 		}
 	}
-	needHolder := func(key Key) {
+	needHolder := func(key call.Key) {
 		if _, asked := marks[key]; !asked && !m.has(key) {
 			marks[key] = nil
 			reads = append(reads, selectMarks(key, now, func(mark *markRow) { marks[key] = append(marks[key], *mark) }))
@@ -142,7 +144,7 @@ func (m *memory) read(group []*request, now time.Time) (tasks map[int64]*taskRow
 		for _, key := range q.Holders {
 			needHolder(key)
 		}
-		if q.Count != (Key{}) {
+		if q.Count != (call.Key{}) {
 			needHolder(q.Count)
 		}
 	}

@@ -7,34 +7,37 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 // A Query is all that a call needs to know.
 type Query struct {
 	Agent   string
 	Tasks   []string // ids at Agent
-	Owner   Key
+	Owner   call.Key
 	Context string // look up this context of Owner, if not ""
-	Holders []Key
-	Count   Key // if not zero, add one to this counter, which lasts 30 days from its last use
+	Holders []call.Key
+	Count   call.Key // if not zero, add one to this counter, which lasts 30 days from its last use
 }
 
 // Found answers a Query.
 type Found struct {
-	Tasks   []Task // those that exist, whoever owns them
-	Context *Task  // any row of the owner in that context
-	Marks   []Mark // those that have not expired, each holder's in order of name
+	Tasks   []call.Task // those that exist, whoever owns them
+	Context *call.Task  // any row of the owner in that context
+	Marks   []call.Mark // those that have not expired, each holder's in order of name
 	// Also lists holders besides the query's whose marks are in Marks. Where asking
 	// again would cost a round trip, these are the Memory and Handle of the rows found.
-	Also  []Key
+	Also  []call.Key
 	Count int
+	// Pruned is when a task of Agent was last deleted for its age; zero if none ever was.
+	Pruned time.Time
 }
 
 // A Change is stored whole or not at all, but see Commit.
 type Change struct {
 	Record *audit.Record // may be nil
-	Tasks  []Task
-	Marks  []Mark
+	Tasks  []call.Task
+	Marks  []call.Mark
 }
 
 // A request is what one caller waits for.
@@ -67,7 +70,7 @@ func (r *request) release() {
 // Lookup answers q. It sees every Commit that has returned, on any replica.
 func (s *Store) Lookup(ctx context.Context, q Query) (Found, error) {
 	if len(q.Tasks) == 0 && q.Context == "" {
-		if len(q.Holders) == 0 && q.Count == (Key{}) {
+		if len(q.Holders) == 0 && q.Count == (call.Key{}) {
 			return Found{}, nil
 		}
 		if found, ok := s.memory.answer(&q); ok {

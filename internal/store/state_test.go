@@ -15,15 +15,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/pgtest"
 )
 
 // A model is what Commit and Lookup promise, in the plainest terms.
 type model struct {
-	tasks    map[[2]string]Task
+	tasks    map[[2]string]call.Task
 	contexts map[contextID]bool
-	marks    map[markID]Mark
-	counts   map[Key]int
+	marks    map[markID]call.Mark
+	counts   map[call.Key]int
 }
 
 func (m *model) commit(c Change) (err error) {
@@ -60,7 +61,7 @@ func TestStateMatchesModel(t *testing.T) {
 	both(t, func(t *testing.T, o Options) {
 		rng, now := rand.New(rand.NewPCG(1, 2)), time.Now().Truncate(time.Second)
 		pick := func(options ...string) string { return options[rng.IntN(len(options))] }
-		key := func(n int) Key { return Key{15: byte(2 + 2*rng.IntN(n))} } // all in one place of `owned`
+		key := func(n int) call.Key { return call.Key{15: byte(2 + 2*rng.IntN(n))} } // all in one place of `owned`
 		reopen := func() *Store {
 			s := open(t, o)
 			if s.memory != nil {
@@ -69,20 +70,20 @@ func TestStateMatchesModel(t *testing.T) {
 			return s
 		}
 		s := reopen()
-		m := model{map[[2]string]Task{}, map[contextID]bool{}, map[markID]Mark{}, map[Key]int{}}
+		m := model{map[[2]string]call.Task{}, map[contextID]bool{}, map[markID]call.Mark{}, map[call.Key]int{}}
 		for step := range 1500 {
 			agent, id, context := pick("a", "ab"), fmt.Sprint(pick("", "b", "\x00\xff"), step/100+rng.IntN(4)), fmt.Sprint("c", rng.IntN(2+step/50))
 			switch n := rng.IntN(100); {
 			case n < 45:
 				var c Change
 				for range rng.IntN(3) {
-					c.Tasks = append(c.Tasks, Task{
+					c.Tasks = append(c.Tasks, call.Task{
 						Agent: agent, ID: pick(id, id, id, ""), Owner: key(2), Context: context, Upstream: "up-" + context, Memory: key(9), Handle: key(9),
 						Chain: pick("", "x", "y"), State: pick("", "working", "working", "input-required", "completed", "failed"), Updated: now.Add(time.Duration(step) * time.Second),
 					})
 				}
 				for range rng.IntN(3) {
-					c.Marks = append(c.Marks, Mark{key(8), pick("", "p", "q"), fmt.Append(nil, step), now.Add(time.Duration(2*rng.IntN(step/100+2)-3) * time.Hour)})
+					c.Marks = append(c.Marks, call.Mark{Holder: key(8), Name: pick("", "p", "q"), Value: fmt.Append(nil, step), Expires: now.Add(time.Duration(2*rng.IntN(step/100+2)-3) * time.Hour)})
 				}
 				wantErr(t, s.Commit(ctx, c), m.commit(c))
 			case n < 65:
@@ -96,13 +97,13 @@ func TestStateMatchesModel(t *testing.T) {
 				}
 			case n < 85:
 				holder := key(8)
-				var want []Mark
+				var want []call.Mark
 				for _, id := range slices.SortedFunc(maps.Keys(m.marks), markID.compare) {
 					if id.holder == holder && m.marks[id].Expires.After(now) {
 						want = append(want, m.marks[id])
 					}
 				}
-				if got := must(s.Lookup(ctx, Query{Holders: []Key{holder}})).Marks; !reflect.DeepEqual(got, want) {
+				if got := must(s.Lookup(ctx, Query{Holders: []call.Key{holder}})).Marks; !reflect.DeepEqual(got, want) {
 					t.Fatalf("step %d: marks %+v, want %+v", step, got, want)
 				}
 			case n < 92:
@@ -129,13 +130,13 @@ func TestStateMatchesModel(t *testing.T) {
 
 func checkList(t *testing.T, s *Store, m *model, f TaskFilter) {
 	t.Helper()
-	want := map[Task]bool{}
+	want := map[call.Task]bool{}
 	for _, task := range m.tasks {
 		if task.Owner == f.Owner && task.State != "" && cmp.Or(f.Context, task.Context) == task.Context && cmp.Or(f.State, task.State) == task.State && !task.Updated.Before(f.After) {
 			want[task] = true
 		}
 	}
-	var all []Task
+	var all []call.Task
 	for more := true; more; more = f.Page != "" {
 		tasks, next, total, err := s.ListTasks(ctx, f)
 		check(t, err)
@@ -162,7 +163,7 @@ func TestCrashInTheMiddleOfAFlush(t *testing.T) {
 		s := open(t, o)
 		var c Change
 		for i := range n {
-			c.Tasks = append(c.Tasks, Task{Agent: "a", ID: fmt.Sprint(i), Owner: Key{1}, Context: fmt.Sprint(i), State: "working"})
+			c.Tasks = append(c.Tasks, call.Task{Agent: "a", ID: fmt.Sprint(i), Owner: call.Key{1}, Context: fmt.Sprint(i), State: "working"})
 		}
 		check(t, s.Commit(ctx, c))
 		run, done := s.db.run, 0
@@ -175,7 +176,7 @@ func TestCrashInTheMiddleOfAFlush(t *testing.T) {
 		check(t, s.Close())
 
 		s = open(t, o)
-		if _, _, total, err := s.ListTasks(ctx, TaskFilter{Owner: Key{1}}); total != n {
+		if _, _, total, err := s.ListTasks(ctx, TaskFilter{Owner: call.Key{1}}); total != n {
 			t.Fatalf("after %d rounds: %d tasks, want %d (%v)", rounds, total, n, err)
 		}
 	}
@@ -192,8 +193,8 @@ func TestChangesDuringAFlushAreKept(t *testing.T) {
 			for i := 0; i < 2*each && err == nil; i++ {
 				state := []string{"working", "completed"}[i/each]
 				err = s.Commit(ctx, Change{
-					Tasks: []Task{{Agent: "a", ID: fmt.Sprint(caller, i%each), Owner: Key{1}, State: state}},
-					Marks: []Mark{{Holder: Key{byte(caller)}, Name: fmt.Sprint(i % each), Value: []byte(state)}},
+					Tasks: []call.Task{{Agent: "a", ID: fmt.Sprint(caller, i%each), Owner: call.Key{1}, State: state}},
+					Marks: []call.Mark{{Holder: call.Key{byte(caller)}, Name: fmt.Sprint(i % each), Value: []byte(state)}},
 				})
 			}
 			return err
@@ -205,7 +206,7 @@ func TestChangesDuringAFlushAreKept(t *testing.T) {
 	}
 	check(t, s.Close())
 	s = open(t, o)
-	if _, _, total, err := s.ListTasks(ctx, TaskFilter{Owner: Key{1}, State: "completed"}); total != callers*each {
+	if _, _, total, err := s.ListTasks(ctx, TaskFilter{Owner: call.Key{1}, State: "completed"}); total != callers*each {
 		t.Errorf("%d tasks are completed, want %d (%v)", total, callers*each, err)
 	}
 	if n := count(t, s, "marks WHERE value = CAST('completed' AS BLOB)"); n != callers*each {
@@ -225,16 +226,16 @@ func TestRacersGetOneOwnerAndDistinctCounts(t *testing.T) {
 		var g errgroup.Group
 		for racer := range racers {
 			g.Go(func() error {
-				s, owner := stores[racer%len(stores)], Key{byte(racer)}
+				s, owner := stores[racer%len(stores)], call.Key{byte(racer)}
 				for _, i := range rand.Perm(tasks) {
 					id := fmt.Sprint(i)
-					err := s.Commit(ctx, Change{Tasks: []Task{{Agent: "a", ID: id, Owner: owner, Memory: Key{1: 1}, Handle: Key{1: 2}}}, Marks: []Mark{{Holder: Key{byte(i)}}, {Holder: Key{byte(tasks - i)}}}})
+					err := s.Commit(ctx, Change{Tasks: []call.Task{{Agent: "a", ID: id, Owner: owner, Memory: call.Key{1: 1}, Handle: call.Key{1: 2}}}, Marks: []call.Mark{{Holder: call.Key{byte(i)}}, {Holder: call.Key{byte(tasks - i)}}}})
 					if err == nil {
 						wins[i].Add(1)
 					} else if !errors.Is(err, ErrForeignTask) {
 						return err
 					}
-					found, lookupErr := stores[(racer+1)%len(stores)].Lookup(ctx, Query{Agent: "a", Tasks: []string{id}, Count: Key{99}, Holders: []Key{{byte(i)}}})
+					found, lookupErr := stores[(racer+1)%len(stores)].Lookup(ctx, Query{Agent: "a", Tasks: []string{id}, Count: call.Key{99}, Holders: []call.Key{{byte(i)}}})
 					if lookupErr != nil || len(found.Marks) != 1 || (found.Tasks[0].Owner == owner) != (err == nil) {
 						return errors.Join(fmt.Errorf("found %+v", found), err, lookupErr)
 					}
@@ -263,7 +264,7 @@ func TestACallIsThreeSharedRoundTrips(t *testing.T) {
 	run := s.db.run
 	s.db.run = func(work []statement) error { trips.Add(1); return run(work) }
 	call := func(id string) error {
-		_, err := s.Lookup(ctx, Query{Agent: "a", Tasks: []string{id}, Context: "c", Holders: []Key{{1}, {2}}, Count: Key{3}})
+		_, err := s.Lookup(ctx, Query{Agent: "a", Tasks: []string{id}, Context: "c", Holders: []call.Key{{1}, {2}}, Count: call.Key{3}})
 		return errors.Join(err, commitCall(s, id), commitCall(s, id))
 	}
 	check(t, call("alone"))
@@ -282,7 +283,7 @@ func TestACallIsThreeSharedRoundTrips(t *testing.T) {
 
 func TestBadInput(t *testing.T) {
 	s := open(t, Options{Dir: t.TempDir(), Serving: true})
-	wantErrText(t, s.Commit(ctx, Change{Marks: []Mark{{Name: strings.Repeat("x", 1025)}}}), "the limit is 1024")
+	wantErrText(t, s.Commit(ctx, Change{Marks: []call.Mark{{Name: strings.Repeat("x", 1025)}}}), "the limit is 1024")
 	for _, page := range []string{"x", "AAAA", "' OR 1=1 --"} {
 		_, _, _, err := s.ListTasks(ctx, TaskFilter{Page: page})
 		wantErr(t, err, ErrBadPage)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/pgtest"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -291,12 +292,12 @@ func TestSweep(t *testing.T) {
 	both(t, func(t *testing.T, o Options) {
 		o.Serving = false
 		s, now := open(t, o), time.Now()
-		marks := []Mark{{Holder: Key{1}, Name: "stays", Expires: time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)}}
+		marks := []call.Mark{{Holder: call.Key{1}, Name: "stays", Expires: time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)}}
 		for i := range 600 {
-			marks = append(marks, Mark{Holder: Key{byte(i)}, Name: fmt.Sprint(i), Expires: now.Add(time.Hour)})
+			marks = append(marks, call.Mark{Holder: call.Key{byte(i)}, Name: fmt.Sprint(i), Expires: now.Add(time.Hour)})
 		}
 		check(t, s.Commit(ctx, Change{Marks: marks}))
-		must(s.Lookup(ctx, Query{Count: Key{2}}))
+		must(s.Lookup(ctx, Query{Count: call.Key{2}}))
 		check(t, s.Put(ctx, Doc{Kind: "k", Key: "goes", Expires: now.Add(time.Hour)}))
 		check(t, s.Put(ctx, Doc{Kind: "k", Key: "stays"}))
 		for _, step := range []struct {
@@ -315,14 +316,14 @@ func TestSweep(t *testing.T) {
 func commitCall(s *Store, id string) error {
 	return s.Commit(ctx, Change{
 		Record: &audit.Record{Call: id, Status: 200, Detail: strings.Repeat(id, 300)},
-		Tasks:  []Task{{Agent: "a", ID: id, Owner: Key{1}}},
-		Marks:  []Mark{{Holder: Key{1}, Name: id}},
+		Tasks:  []call.Task{{Agent: "a", ID: id, Owner: call.Key{1}}},
+		Marks:  []call.Mark{{Holder: call.Key{1}, Name: id}},
 	})
 }
 
 func wantCalls(t *testing.T, s *Store, ids ...string) {
 	t.Helper()
-	found := must(s.Lookup(ctx, Query{Agent: "a", Tasks: append([]string{"lost"}, ids...), Holders: []Key{{1}}}))
+	found := must(s.Lookup(ctx, Query{Agent: "a", Tasks: append([]string{"lost"}, ids...), Holders: []call.Key{{1}}}))
 	if records := list(t, s, audit.Filter{}); len(found.Tasks) != len(ids) || len(found.Marks) != len(ids) || len(records) != len(ids) {
 		t.Errorf("%d tasks, %d marks and %d records, want %d of each", len(found.Tasks), len(found.Marks), len(records), len(ids))
 	}
@@ -344,11 +345,11 @@ func TestRecoversFromAFullDisk(t *testing.T) {
 	}
 	wantErrText(t, err, "disk is full")
 	ids = ids[:len(ids)-1]
-	must(s.Lookup(ctx, Query{Count: Key{2}})) // its call may outlast the failure, and must stay counted
+	must(s.Lookup(ctx, Query{Count: call.Key{2}})) // its call may outlast the failure, and must stay counted
 	wantErrText(t, commitCall(s, "lost"+strings.Repeat("!", 20)), "disk is full")
 	exec(t, s, `PRAGMA max_page_count = 1000000`)
 	check(t, commitCall(s, "after"))
-	if n := must(s.Lookup(ctx, Query{Count: Key{2}})).Count; n != 2 {
+	if n := must(s.Lookup(ctx, Query{Count: call.Key{2}})).Count; n != 2 {
 		t.Errorf("the second count is %d", n)
 	}
 	wantCalls(t, s, append(ids, "after")...)
@@ -360,7 +361,7 @@ func TestRecoversFromADatabaseRestart(t *testing.T) {
 	s := open(t, Options{Database: server.URL(t), Secret: testSecret, Serving: true})
 	check(t, commitCall(s, "before"))
 	server.Stop(t)
-	_, err := s.Lookup(ctx, Query{Holders: []Key{{1}}})
+	_, err := s.Lookup(ctx, Query{Holders: []call.Key{{1}}})
 	if err == nil || commitCall(s, "lost") == nil || s.Ping(ctx) == nil {
 		t.Fatal("the store answered with its database down")
 	}
@@ -401,8 +402,8 @@ func TestOpensFormat1(t *testing.T) {
 	if d := must(s.Get(ctx, "pin", "travel")); string(d.Value) != "a card" {
 		t.Errorf("document = %+v", d)
 	}
-	found := must(s.Lookup(ctx, Query{Agent: "travel", Tasks: []string{"indexed", "in-backlog"}, Owner: Key{1}, Context: "c-indexed", Holders: []Key{{2}}}))
-	if len(found.Tasks) != 2 || found.Tasks[0].Owner != (Key{1}) || found.Tasks[1].Handle != (Key{3}) || found.Context.Upstream != "u" || len(found.Marks) != 2 {
+	found := must(s.Lookup(ctx, Query{Agent: "travel", Tasks: []string{"indexed", "in-backlog"}, Owner: call.Key{1}, Context: "c-indexed", Holders: []call.Key{{2}}}))
+	if len(found.Tasks) != 2 || found.Tasks[0].Owner != (call.Key{1}) || found.Tasks[1].Handle != (call.Key{3}) || found.Context.Upstream != "u" || len(found.Marks) != 2 {
 		t.Errorf("found %+v", found)
 	}
 	if records := list(t, s, audit.Filter{Subject: "alice", Task: "indexed"}); len(records) != 1 || records[0].ScopesGranted[0] != "travel:plan" {

@@ -5,33 +5,14 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
-	"encoding/hex"
 	"hash/crc32"
 	"math"
 	"strconv"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 )
-
-// A Key is a keyed hash or an id that ends in random bytes, made by the proxy.
-type Key [16]byte
-
-// Hex spells k for a place that takes text.
-func (k Key) Hex() string { return hex.EncodeToString(k[:]) }
-
-// A Task says whose a task is. One with no ID records only a context.
-type Task struct {
-	Agent, ID string
-	Owner     Key    // covers agent, subject and caller
-	Context   string // as the owner sees it
-	Upstream  string // as the agent sees it; "" if the same
-	Memory    Key
-	Chain     string
-	Handle    Key // zero if none
-	State     string
-	Updated   time.Time
-}
 
 // A taskRow is a Task as stored. It is never changed once shared.
 type taskRow struct {
@@ -51,7 +32,7 @@ func rowKey[T string | []byte](scope T, id string) int64 {
 	return int64(binary.BigEndian.Uint64(sum[:]) >> 1)
 }
 
-func newTaskRow(t *Task) *taskRow {
+func newTaskRow(t *call.Task) *taskRow {
 	r := &taskRow{key: rowKey(t.Agent, t.ID), updated: t.Updated.UnixMicro()}
 	if t.ID == "" {
 		r.key = ^rowKey(t.Owner[:], t.Context) // negative: not a task
@@ -74,8 +55,8 @@ func (r *taskRow) cut(s string) {
 	r.body = s
 }
 
-func (r *taskRow) task() Task {
-	t := Task{Context: r.context, State: r.state, Chain: r.chain, Updated: time.UnixMicro(r.updated)}
+func (r *taskRow) task() call.Task {
+	t := call.Task{Context: r.context, State: r.state, Chain: r.chain, Updated: time.UnixMicro(r.updated)}
 	rest := r.body
 	for _, field := range [...]*string{&t.Agent, &t.ID, &t.Upstream} {
 		*field, rest, _ = audit.CutField(rest)
@@ -175,9 +156,10 @@ func (r *request) foundTask(id string) func(*taskRow) {
 
 // A TaskFilter selects a page of one owner's tasks.
 type TaskFilter struct {
-	Owner          Key
+	Owner          call.Key
 	Context, State string
 	After          time.Time // updated at or after
+	Unended        bool      // only those that have not ended
 	Size           int       // default 50
 	Page           string
 }
@@ -185,7 +167,7 @@ type TaskFilter struct {
 // ListTasks returns a page of tasks, the last updated first, the token of the
 // next page, and the number on all pages. An id with no State, seen only on a
 // plain message, is not listed. The error may be ErrBadPage.
-func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []Task, next string, total int, err error) {
+func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []call.Task, next string, total int, err error) {
 	last := taskRow{updated: math.MaxInt64}
 	if f.Page != "" {
 		page, err := base64.RawURLEncoding.DecodeString(f.Page)

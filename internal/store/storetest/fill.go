@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/store"
 )
 
@@ -67,8 +68,8 @@ func Changes(i int) (before, after store.Change) {
 	first := *r
 	first.Task, first.Context, first.State, first.Status, first.DurationMS, first.Gained = "", "", "", 0, 0, nil
 	owner, memory := sha256.Sum256([]byte(r.Subject+r.Agent)), scramble("memory", i)
-	after.Tasks = []store.Task{{
-		Agent: r.Agent, ID: r.Task, Owner: store.Key(owner[:]), Context: r.Context, Memory: store.Key(memory[:]),
+	after.Tasks = []call.Task{{
+		Agent: r.Agent, ID: r.Task, Owner: call.Key(owner[:]), Context: r.Context, Memory: call.Key(memory[:]),
 		Chain: r.Chain, State: r.State, Updated: r.Time,
 	}}
 	return store.Change{Record: &first}, after

@@ -1,6 +1,6 @@
-// Package agents is the live registry of the configured agents: for each, the
+// Package targets is the live registry of the configured agents: for each, the
 // card that is in force, what it asks of callers, and how to reach the agent.
-package agents
+package targets
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package agents
+package targets
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/hopguard/hopguard/cardverify"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/sanitize"
 	"github.com/hopguard/hopguard/tokens"
 )

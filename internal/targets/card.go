@@ -1,4 +1,4 @@
-package agents
+package targets
 
 import (
 	"errors"
@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/hopguard/hopguard/cardverify"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
 

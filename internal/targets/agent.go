@@ -1,4 +1,4 @@
-package agents
+package targets
 
 import (
 	"cmp"
@@ -14,7 +14,7 @@ import (
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/config"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 )
 
 // An Agent is one entry of the configuration, and what is known of its card.

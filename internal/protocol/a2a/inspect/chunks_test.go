@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 )
 
 func TestChunksJoinedEqualTheWholeArtifact(t *testing.T) {

@@ -1,4 +1,4 @@
-package agents
+package targets
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hopguard/hopguard/internal/wire"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/sanitize"
 )
 

@@ -1,0 +1,54 @@
+package call
+
+import (
+	"encoding/hex"
+	"time"
+)
+
+// A Key names something in the store. It is a keyed hash, or an id that ends in random bytes.
+type Key [16]byte
+
+// Hex spells k for a place that takes text.
+func (k Key) Hex() string { return hex.EncodeToString(k[:]) }
+
+// A Mark is a named value that its Holder has for a time, such as taint.
+// Storing it again keeps the newest Value and the later Expires.
+type Mark struct {
+	Holder  Key
+	Name    string // up to 1024 bytes
+	Value   []byte // read-only once it has been loaded
+	Expires time.Time
+}
+
+// A Task says whose a task is. One with no ID records only a context.
+type Task struct {
+	Agent, ID string
+	Owner     Key    // covers agent, subject and caller
+	Context   string // as the owner sees it
+	Upstream  string // the context as the agent sees it; "" if the same
+	Memory    Key    // holds the taint of the context
+	Chain     string
+	Handle    Key // holds the task's authority; zero if none
+	State     string
+	Ended     bool      // the State is final
+	Updated   time.Time // when the agent says that it reached the State
+
+	// These two tell a commit what to do, and are not stored.
+	Claim Claim
+	// NewContext says that the agent has just issued this context. Whoever else
+	// had a context of that id loses it, and every task in it.
+	NewContext bool
+}
+
+// A Claim says what becomes of a task whose id is already stored. An agent that
+// restarts may count its ids from 1 again, and give the same id to another user.
+type Claim uint8
+
+const (
+	// Keep leaves the task with its owner. If that is another, the commit reports it.
+	Keep Claim = iota
+	// Take replaces the stored task, if it is another owner's or has ended.
+	Take
+	// Void is Keep, but a task of another owner's becomes nobody's.
+	Void
+)
