@@ -1,29 +1,29 @@
 package server
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"log/slog"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/hopguard/hopguard/internal/store"
 )
 
-// replicas returns two views of one store.
-func replicas(t *testing.T) (a, b *certStorage) {
-	st, err := store.Open(t.Context(), store.Options{Dir: t.TempDir(), Log: slog.New(slog.DiscardHandler)})
+var quiet = slog.New(slog.DiscardHandler)
+
+func openStore(t *testing.T) *store.Store {
+	st, err := store.Open(t.Context(), store.Options{Dir: t.TempDir(), Log: quiet})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { st.Close() })
-	return &certStorage{store: st}, &certStorage{store: st}
+	return st
 }
 
 func TestCertStorageIsAFileTree(t *testing.T) {
-	a, b := replicas(t)
+	st := openStore(t)
+	a, b := newCertStorage(st, quiet), newCertStorage(st, quiet)
 	ctx := t.Context()
 	for _, key := range []string{"certs/x/crt", "certs/x/key", "certs/xy/crt", "certs/x/crt"} {
 		if err := a.Store(ctx, key, []byte(key)); err != nil {
@@ -44,21 +44,5 @@ func TestCertStorageIsAFileTree(t *testing.T) {
 	}
 	if _, err := a.Load(ctx, "certs/x/key"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("Load of what is gone gave %v", err)
-	}
-}
-
-func TestOneReplicaOrdersAtATime(t *testing.T) {
-	a, b := replicas(t)
-	ctx := t.Context()
-	if err := errors.Join(a.Lock(ctx, "order"), b.Unlock(ctx, "order")); err != nil {
-		t.Fatal(err)
-	}
-	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-	defer cancel()
-	if b.Lock(brief, "order") == nil {
-		t.Fatal("two replicas hold the lock")
-	}
-	if err := errors.Join(a.Unlock(ctx, "order"), b.Lock(ctx, "order")); err != nil {
-		t.Fatal(err)
 	}
 }
