@@ -143,7 +143,7 @@ func TestKeys(t *testing.T) {
 func TestPublishedCards(t *testing.T) {
 	dir := filepath.Join("..", "..", "shared", "cards")
 	if _, err := os.Stat(dir); err != nil {
-		t.Skip("the published cards are not in", dir)
+		t.Skip("../shared is absent")
 	}
 	for name, keys := range map[string]string{"v10-signed-empty-description": "probe", "v10-signed-oauth2-skill-security": "invoice"} {
 		s := source(t, "", Options{Keys: must(os.ReadFile(filepath.Join(dir, "keys", keys+".jwks.json")))})

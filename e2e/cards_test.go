@@ -55,7 +55,7 @@ func TestCardsPublished(t *testing.T) {
 	t.Parallel()
 	files, _ := filepath.Glob(filepath.Join(harness.Root(), "..", "shared", "cards", "*.json"))
 	if len(files) == 0 {
-		t.Skip("the published cards are not in ../shared/cards")
+		t.Skip("../shared is absent")
 	}
 	// Changing the hosts breaks a signature, and a card's issuer must be trusted.
 	refused := map[string]string{

@@ -178,16 +178,18 @@ func TestChildLosesWhatItsParentLoses(t *testing.T) {
 }
 
 func TestDeadTokenSpendsNoneOfTheUsersRate(t *testing.T) {
-	w := taintStart(t, "limits: {rate: 5/s}", "")
+	// The rate is by the hour, so nothing that the agent spends comes back during the test.
+	w := taintStart(t, "limits: {rate: 5/h}", "")
 	w.portal("alice", "travel").Send("hi").OK(t)
 	dead := w.Caller("hotels", w.agents["travel"].Last(t).Token)
-	harness.Eventually(t, "the agent is limited", func() bool {
-		for range 10 {
-			dead.Send("x")
-		}
-		return dead.Send("x").Reason == "rate_limited"
-	})
-	w.reaches(t, w.portal("alice", "rates"), "hi")
+	for range 10 {
+		dead.Send("x")
+	}
+	dead.Send("x").Refused(t, 429, "rate_limited")
+	w.agents["hotels"].NeverReached(t)
+	for range 4 { // all that is left of her five
+		w.reaches(t, w.portal("alice", "rates"), "hi")
+	}
 }
 
 func TestNotificationHidesNoSecondEvent(t *testing.T) {

@@ -206,7 +206,7 @@ func TestOutputThatIsOrdinaryIsUnchanged(t *testing.T) {
 	t.Run("corpus", func(t *testing.T) {
 		files, _ := filepath.Glob(filepath.Join(harness.Root(), "../shared/text/*.txt"))
 		if len(files) == 0 {
-			t.Skip("no texts in ../shared/text")
+			t.Skip("../shared is absent")
 		}
 		for _, file := range files {
 			text, err := os.ReadFile(file)

@@ -104,7 +104,7 @@ func TestGolden(t *testing.T) {
 func corpus(t testing.TB, pattern string) map[string]string {
 	files, _ := filepath.Glob(filepath.Join("../../shared/text", pattern))
 	if len(files) == 0 {
-		t.Skip("no texts in ../shared/text")
+		t.Skip("../shared is absent")
 	}
 	texts := map[string]string{}
 	for _, file := range files {
