@@ -13,6 +13,7 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/sanitize"
 )
 
 const pollApproval = 250 * time.Millisecond
@@ -259,5 +260,5 @@ func (c *Call) answerHeld() error {
 	if err := c.recordOutcome(http.StatusOK); err != nil {
 		return err
 	}
-	return c.send(wire.NewTask(c.in.Dialect, a.ID, a.Context, wire.State(state), text))
+	return c.send(wire.NewTask(c.in.Dialect, a.ID, a.Context, wire.State(state), []byte(sanitize.NoticeLabel), text))
 }

@@ -79,7 +79,7 @@ func (c *Call) fetchTask(get *wire.Request, row call.Task) (*wire.Event, error) 
 	case err != nil:
 		return nil, err
 	case e.NotFound(): // the agent has forgotten it; leaving it out would make the count wrong
-		return wire.NewTask(get.Dialect, row.ID, row.Context, wire.State(cmp.Or(row.State, "unknown")), ""), nil
+		return wire.NewTask(get.Dialect, row.ID, row.Context, wire.State(cmp.Or(row.State, "unknown")), nil), nil
 	case e.Kind != wire.KindTask || e.TaskID != row.ID:
 		return nil, errors.New("the agent did not answer GetTask with that task")
 	default:

@@ -45,6 +45,9 @@ func (f Findings) Names() []string {
 // LabelKey is the metadata key under which a part carries its Label.
 const LabelKey = "urn:hopguard:trust:v1"
 
+// NoticeLabel is the label of text that hopguard wrote itself.
+const NoticeLabel = `{"level":"hopguard"}`
+
 // Label returns the JSON that tells a program where a part came from.
 func Label(source string, found Findings) []byte {
 	b := append(make([]byte, 0, 64+len(source)), `{"level":"untrusted","source":`...)

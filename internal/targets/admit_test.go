@@ -143,8 +143,8 @@ func TestEndpoint(t *testing.T) {
 	}{
 		{wire.JSONRPC, wire.V1, "", "/eu eu", nil},
 		{wire.JSONRPC, wire.V1, "us", "/us us", nil},
-		{wire.JSONRPC, wire.J03, "", "/eu ", nil},
-		{wire.REST, wire.P03, "", "/rest ", nil},
+		{wire.JSONRPC, wire.JSONRPC03, "", "/eu ", nil},
+		{wire.REST, wire.REST03, "", "/rest ", nil},
 		{wire.JSONRPC, wire.V1, "asia", "", ErrTenant},
 		{wire.REST, wire.V1, "", "", ErrVersion},
 		{wire.GRPC, wire.V1, "", "", ErrBinding},
@@ -185,7 +185,7 @@ func BenchmarkCall(b *testing.B) {
 	a := newWorld(b, schemes, `"security":[{"k":[]},{"t":["read"]}]`, `"skills":[{"security":[{"t":["write"]}]}]`).agent("")
 	caller := user("read", "write")
 	for b.Loop() {
-		_, _, err := a.Card().Endpoint(wire.JSONRPC, wire.J03, "")
+		_, _, err := a.Card().Endpoint(wire.JSONRPC, wire.JSONRPC03, "")
 		if err != nil || a.Card().Admit(caller) != nil || a.set.Wanted(a).Len() != 2 {
 			b.Fatal("refused")
 		}

@@ -101,9 +101,9 @@ func probeRequest(i cardverify.Interface) (*wire.Request, error) {
 	case i.Version == wire.V1.Version():
 		q.Tenant = i.Tenant
 	case q.Binding == wire.REST:
-		q.Dialect = wire.P03
+		q.Dialect = wire.REST03
 	default:
-		q.Dialect = wire.J03
+		q.Dialect = wire.JSONRPC03
 	}
 	return q, nil
 }

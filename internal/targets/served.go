@@ -66,7 +66,7 @@ func (c *Card) Served(base string, versioned bool) (body []byte, etag string) {
 	return s.body, s.etag
 }
 
-var dialects = map[wire.Dialect]cardverify.Dialect{wire.V1: cardverify.V10, wire.J03: cardverify.V03, wire.P03: cardverify.Proto03}
+var dialects = map[wire.Dialect]cardverify.Dialect{wire.V1: cardverify.V10, wire.JSONRPC03: cardverify.V03, wire.REST03: cardverify.Proto03}
 
 // Extended checks and rewrites the card that the agent gave an authenticated
 // caller. It may differ for each, so it is not pinned; the endpoints and the

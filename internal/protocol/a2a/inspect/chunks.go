@@ -27,7 +27,7 @@ type artifact struct {
 }
 
 func (in *Inspector) chunk(e *wire.Event, around sanitize.Findings) ([]*wire.Event, error) {
-	h, ok := holderOf(e)
+	h, ok := containerOf(e)
 	if !ok {
 		return nil, errors.New("an artifact update has no artifact")
 	}
@@ -68,7 +68,7 @@ func (in *Inspector) send(out []*wire.Event, a *artifact, e *wire.Event, parts [
 		e, a.waiting = a.waiting, nil
 		e.SetChunk(false, last)
 	}
-	h, _ := holderOf(e)
+	h, _ := containerOf(e)
 	in.write(a.dialect, h, &a.text, parts)
 	return append(out, e)
 }
@@ -104,9 +104,9 @@ func (in *Inspector) Flush() []*wire.Event {
 	return out
 }
 
-func holderOf(e *wire.Event) (wire.Holder, bool) {
-	for h := range e.Holders() {
+func containerOf(e *wire.Event) (wire.Container, bool) {
+	for h := range e.Containers() {
 		return h, true
 	}
-	return wire.Holder{}, false
+	return wire.Container{}, false
 }

@@ -36,7 +36,7 @@ type Inspector struct {
 	clean  func(string) string
 	drop   func(string) bool
 	latest sanitize.Findings
-	ids    [3]string // of the task, context and holder, which are not values
+	ids    [3]string // of the task, context and container, which are not values
 }
 
 // New returns an Inspector.
@@ -67,7 +67,7 @@ func (in *Inspector) Event(e *wire.Event) ([]*wire.Event, error) {
 	}
 	// A message that says `role: user` is treated like any other: the agent
 	// wrote the history, whoever it names.
-	for h := range e.Holders() {
+	for h := range e.Containers() {
 		t := text{Stream: *in.cleaner.Stream(), owed: e.Kind != wire.KindOther}
 		parts, err := in.read(h, &t, around)
 		if err != nil {
@@ -81,7 +81,7 @@ func (in *Inspector) Event(e *wire.Event) ([]*wire.Event, error) {
 	return []*wire.Event{e}, nil
 }
 
-// A scope is an event, a holder or a part.
+// A scope is an event, a container or a part.
 type scope interface {
 	Strings(clean func(string) string) error
 	DropMetadata(drop func(key string) bool)

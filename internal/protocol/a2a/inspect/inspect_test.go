@@ -97,7 +97,7 @@ var fenceID = regexp.MustCompile(`untrusted-[0-9a-f]{16}`)
 func texts(events ...*wire.Event) []string {
 	var list []string
 	for _, e := range events {
-		for h := range e.Holders() {
+		for h := range e.Containers() {
 			for p := range h.Parts() {
 				if p.Kind() == wire.PartText {
 					list = append(list, fenceID.ReplaceAllString(p.Text(), "F"))

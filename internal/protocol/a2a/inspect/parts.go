@@ -29,7 +29,7 @@ type part struct {
 }
 
 // read cleans all of h but the text of its parts, and returns those that stay.
-func (in *Inspector) read(h wire.Holder, t *text, around sanitize.Findings) ([]part, error) {
+func (in *Inspector) read(h wire.Container, t *text, around sanitize.Findings) ([]part, error) {
 	in.ids[2] = h.ID()
 	own, err := fields(in, h)
 	if err != nil {
@@ -150,7 +150,7 @@ func (in *Inspector) fence(t *text, parts []part, artifact, last bool) {
 }
 
 // write puts parts into h, with their labels.
-func (in *Inspector) write(d wire.Dialect, h wire.Holder, t *text, parts []part) {
+func (in *Inspector) write(d wire.Dialect, h wire.Container, t *text, parts []part) {
 	all, list := t.untold, make([]wire.Part, len(parts))
 	for i, p := range parts {
 		if p.text != p.raw {
@@ -159,7 +159,7 @@ func (in *Inspector) write(d wire.Dialect, h wire.Holder, t *text, parts []part)
 		if p.before != "" || p.after != "" {
 			p.Wrap(p.before, p.after)
 		}
-		if d != wire.P03 {
+		if d != wire.REST03 {
 			p.Label(sanitize.LabelKey, sanitize.Label(in.opts.Source, p.found|t.untold))
 		}
 		all, list[i] = all|p.found, p.Part
@@ -168,7 +168,7 @@ func (in *Inspector) write(d wire.Dialect, h wire.Holder, t *text, parts []part)
 		h.SetParts(list...)
 		t.owed, t.untold = false, 0
 	}
-	if d == wire.P03 || len(parts) == 0 {
+	if d == wire.REST03 || len(parts) == 0 {
 		h.Label(sanitize.LabelKey, sanitize.Label(in.opts.Source, all))
 	}
 }

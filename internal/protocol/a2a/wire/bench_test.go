@@ -51,7 +51,7 @@ func BenchmarkCall(b *testing.B) {
 						b.Fatal(err)
 					}
 					e, _ := read.Next()
-					for h := range e.Holders() {
+					for h := range e.Containers() {
 						for p := range h.Parts() {
 							p.Label("urn:hopguard:trust:v1", label)
 						}

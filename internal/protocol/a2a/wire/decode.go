@@ -29,7 +29,7 @@ func Detect(r *http.Request, path string) *Request {
 		q.Binding = REST
 		q.route(r.Method, path, v1)
 	case !v1:
-		q.Dialect = J03
+		q.Dialect = JSONRPC03
 	}
 	return q
 }
@@ -88,7 +88,7 @@ func parseBody(r *http.Request, body []byte, depth int) (*node, error) {
 	if !isJSON(r.Header.Get("Content-Type")) {
 		return nil, &Fault{Code: CodeContentType, Message: "Content-Type must be application/json, in UTF-8"}
 	}
-	n, err := parse(body, depth, allLevels)
+	n, err := parse(body, depth)
 	if err != nil {
 		return nil, fault(CodeParse, fmt.Errorf("request body: %w", err))
 	}
@@ -116,32 +116,32 @@ func (q *Request) decodeJSONRPC(r *http.Request, body []byte, depth int) (*node,
 	if err != nil {
 		return nil, err
 	}
-	if !n.is('{') {
+	if !n.Is('{') {
 		return nil, fault(CodeInvalidRequest, errors.New("send one JSON-RPC object: batches are not supported"))
 	}
-	if id := n.get("id"); id.is('"') || id.is('0') || id.is('n') {
-		q.id = bytes.Clone(id.raw)
+	if id := n.Get("id"); id.Is('"') || id.Is('0') || id.Is('n') {
+		q.id = bytes.Clone(id.Raw())
 	} else if id != nil {
 		return nil, fault(CodeInvalidRequest, errors.New("id must be a string or a number"))
 	}
 	if err := envelopeShape.check(n); err != nil {
 		return nil, fault(CodeInvalidRequest, err)
 	}
-	n.take("id")
-	method := n.take("method")
-	if name := method.str(); !method.is('"') || name == "" || len(name) > maxMethod || checkID(name) != nil {
+	n.Take("id")
+	method := n.Take("method")
+	if name := method.Text(); !method.Is('"') || name == "" || len(name) > maxMethod || checkID(name) != nil {
 		return nil, fault(CodeInvalidRequest, errors.New("method must be the name of a method"))
 	}
-	if m, ok := methods[method.str()]; ok {
+	if m, ok := methods[method.Text()]; ok {
 		q.Op, q.Dialect = m.op, m.dialect
 	} else {
-		q.Op = Op(strings.Clone(method.str()))
+		q.Op = Op(strings.Clone(method.Text()))
 	}
-	if version := n.take("jsonrpc"); !version.is('"') || version.str() != "2.0" {
+	if version := n.Take("jsonrpc"); !version.Is('"') || version.Text() != "2.0" {
 		return nil, fault(CodeInvalidRequest, errors.New(`jsonrpc must be "2.0"`))
 	}
 	q.envelope = n
-	return n.take("params"), nil
+	return n.Take("params"), nil
 }
 
 type method struct {
@@ -153,7 +153,7 @@ type method struct {
 var methods = func() map[string]method {
 	all := map[string]method{}
 	for op, o := range operations {
-		all[string(op)], all[o.method03] = method{op, V1}, method{op, J03}
+		all[string(op)], all[o.method03] = method{op, V1}, method{op, JSONRPC03}
 	}
 	return all
 }()

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A Kind says what an Event holds.
@@ -31,10 +34,11 @@ const (
 type Event struct {
 	Kind              Kind
 	Dialect           Dialect
-	TaskID, ContextID string // to change them, use Rename
-	State             State  // of KindTask and KindStatus
-	Final             bool   // 0.3 marks the last status of a stream
-	Status            int    // the HTTP status that came with a KindError, if it was not 200
+	TaskID, ContextID string    // to change them, use Rename
+	State             State     // of KindTask and KindStatus
+	Timestamp         time.Time // of the status; zero if it is absent or not RFC 3339
+	Final             bool      // 0.3 marks the last status of a stream
+	Status            int       // the HTTP status that came with a KindError, if it was not 200
 
 	ArtifactID        string // of KindArtifact
 	Append, LastChunk bool   // to change them, use SetChunk
@@ -50,7 +54,7 @@ type Event struct {
 }
 
 // tags are how the four kinds of A2A event are told apart: by a kind field in
-// J03, and otherwise by the key of an object around them.
+// JSONRPC03, and otherwise by the key of an object around them.
 var tags = [...]struct{ kind, key string }{
 	KindTask:     {"task", "task"},
 	KindMessage:  {"message", "message"},
@@ -65,7 +69,7 @@ var errNotEvent = errors.New("the result is not a task, a message or an update")
 
 // decodeEvent reads a task, message or update, wrapped or bare.
 func decodeEvent(n *node, d Dialect) (*Event, error) {
-	if !n.is('{') {
+	if !n.Is('{') {
 		return nil, errNotEvent
 	}
 	e := &Event{Kind: bareKind(n), Dialect: d, body: n}
@@ -78,15 +82,15 @@ func decodeEvent(n *node, d Dialect) (*Event, error) {
 		return nil, err
 	}
 	// Left to guess, a client could take it for a kind that it was not checked as.
-	if tag := e.body.get("kind"); tag == nil && d == J03 {
-		e.body.set(text("kind", tags[e.Kind].kind))
-	} else if tag != nil && tag.str() != tags[e.Kind].kind {
+	if tag := e.body.Get("kind"); tag == nil && d == JSONRPC03 {
+		e.body.Set(text("kind", tags[e.Kind].kind))
+	} else if tag != nil && tag.Text() != tags[e.Kind].kind {
 		return nil, errors.New("the event's kind is not that of its content")
 	}
 	if e.Kind != KindMessage && e.TaskID == "" {
 		return nil, errors.New("the event names no task")
 	}
-	if e.Kind == KindArtifact && e.body.get("artifact") == nil {
+	if e.Kind == KindArtifact && e.body.Get("artifact") == nil {
 		return nil, errors.New("the artifact update holds no artifact")
 	}
 	return e, nil
@@ -95,20 +99,20 @@ func decodeEvent(n *node, d Dialect) (*Event, error) {
 // bareKind tells what an object is by its kind field or, since servers written
 // by hand leave that out, by its members.
 func bareKind(n *node) Kind {
-	tag := n.get("kind").str()
+	tag := n.Get("kind").Text()
 	for kind := range tags {
 		if tags[kind].kind == tag {
 			return Kind(kind)
 		}
 	}
-	switch status := n.get("status").is('{'); {
-	case status && n.get("id") != nil:
+	switch status := n.Get("status").Is('{'); {
+	case status && n.Get("id") != nil:
 		return KindTask
 	case status:
 		return KindStatus
-	case n.get("artifact").is('{'):
+	case n.Get("artifact").Is('{'):
 		return KindArtifact
-	case n.get("parts").is('['), n.get("content").is('[') && n.get("role") != nil:
+	case n.Get("parts").Is('['), n.Get("content").Is('[') && n.Get("role") != nil:
 		return KindMessage
 	}
 	return KindOther
@@ -120,19 +124,19 @@ func (e *Event) unwrap() error {
 		return err
 	}
 	for kind := range tags {
-		if !e.wrapper.get(tags[kind].key).is('{') {
+		if !e.wrapper.Get(tags[kind].key).Is('{') {
 			continue
 		}
 		if e.body != nil {
 			return errors.New("the result holds two events")
 		}
-		e.Kind, e.body = Kind(kind), e.wrapper.take(tags[kind].key)
+		e.Kind, e.body = Kind(kind), e.wrapper.Take(tags[kind].key)
 	}
 	if e.body == nil {
 		return errNotEvent
 	}
 	// GetTask passes it on bare, where only its status shows what it is.
-	if e.Kind == KindTask && !e.body.get("status").is('{') {
+	if e.Kind == KindTask && !e.body.Get("status").Is('{') {
 		return errors.New("the task has no status")
 	}
 	return nil
@@ -144,17 +148,20 @@ func (e *Event) read() error {
 	if err := schemas[e.Dialect].events[e.Kind].check(n); err != nil {
 		return err
 	}
-	e.TaskID = strings.Clone(n.withRole(roleTask).str())
-	e.ContextID = strings.Clone(n.withRole(roleContext).str())
+	e.TaskID = strings.Clone(n.Tagged(roleTask).Text())
+	e.ContextID = strings.Clone(n.Tagged(roleContext).Text())
 	switch e.Kind {
 	case KindMessage, KindOther:
-		n.role = roleMessage
+		n.Tag = roleMessage
 	case KindArtifact:
-		e.ArtifactID = strings.Clone(n.get("artifact").get("artifactId").str())
-		e.Append, e.LastChunk = n.get("append").is('t'), n.get("lastChunk").is('t')
+		e.ArtifactID = strings.Clone(n.Get("artifact").Get("artifactId").Text())
+		e.Append, e.LastChunk = n.Get("append").Is('t'), n.Get("lastChunk").Is('t')
 	default:
-		e.State = cmp.Or(states[n.get("status").get("state").str()], StateUnknown)
-		e.Final = n.get("final").is('t')
+		e.State = cmp.Or(states[n.Get("status").Get("state").Text()], StateUnknown)
+		e.Final = n.Get("final").Is('t')
+		if stamp := n.Get("status").Get("timestamp"); stamp != nil {
+			e.Timestamp, _ = time.Parse(time.RFC3339, stamp.Text())
+		}
 	}
 	return nil
 }
@@ -163,9 +170,9 @@ func (e *Event) read() error {
 // messages and references.
 func (e *Event) OtherTasks() []string {
 	var others []string
-	e.body.visit(func(n *node) {
-		if n.role == roleTask || n.role == roleReference {
-			if id := n.str(); id != "" && id != e.TaskID {
+	visit(e.body, func(n *node) {
+		if n.Tag == roleTask || n.Tag == roleReference {
+			if id := n.Text(); id != "" && id != e.TaskID {
 				others = append(others, strings.Clone(id))
 			}
 		}
@@ -179,6 +186,19 @@ func (e *Event) OtherTasks() []string {
 	return slices.Compact(others)
 }
 
+// HasMessage reports whether the event is a task whose history holds the message with that id.
+func (e *Event) HasMessage(id string) bool {
+	if e.Kind != KindTask || id == "" {
+		return false
+	}
+	for message := range e.body.Get("history").Children() {
+		if message.Get("messageId").Text() == id {
+			return true
+		}
+	}
+	return false
+}
+
 // Rename maps every task and context id in the event, nested ones included.
 // Either function may be nil. Neither is called for an empty id.
 func (e *Event) Rename(tasks, contexts func(string) string) {
@@ -188,15 +208,15 @@ func (e *Event) Rename(tasks, contexts func(string) string) {
 		}
 		return f(id)
 	}
-	e.body.visit(func(n *node) {
+	visit(e.body, func(n *node) {
 		f := tasks
-		if n.role == roleContext {
+		if n.Tag == roleContext {
 			f = contexts
-		} else if n.role != roleTask && n.role != roleReference {
+		} else if n.Tag != roleTask && n.Tag != roleReference {
 			return
 		}
-		if id := apply(f, n.str()); id != n.str() {
-			n.raw = quote(id)
+		if id := apply(f, n.Text()); id != n.Text() {
+			n.SetText(id)
 		}
 	})
 	e.TaskID, e.ContextID = apply(tasks, e.TaskID), apply(contexts, e.ContextID)
@@ -209,7 +229,7 @@ func (e *Event) Rename(tasks, contexts func(string) string) {
 func (e *Event) NotFound() bool { return e.Kind == KindError && e.code == CodeTaskNotFound }
 
 // wrapped returns the event inside the object that names its kind.
-func (e *Event) wrapped() *node { return e.wrapper.with(member(tags[e.Kind].key, e.body)) }
+func (e *Event) wrapped() *node { return e.wrapper.With(member(tags[e.Kind].key, e.body)) }
 
 // asItCame returns the event wrapped or bare, as the agent sent it.
 func (e *Event) asItCame() *node {
@@ -222,7 +242,7 @@ func (e *Event) asItCame() *node {
 // ParseNotification reads the body of a push notification: a bare task in 0.3,
 // a stream event in 1.0. The event refers to body.
 func ParseNotification(body []byte, depth int) (*Event, error) {
-	n, err := new(mender).parse(body, depth)
+	n, err := new(jsontree.Mender).Parse(body, parseOptions(depth))
 	if err != nil {
 		return nil, fmt.Errorf("the notification: %w", err)
 	}
@@ -235,14 +255,14 @@ func ParseNotification(body []byte, depth int) (*Event, error) {
 		}
 		return e, err
 	}
-	n.remove(func(c *node) bool { i, _ := wrapperShape.find(c.name); return i >= 0 })
-	return decodeEvent(n, J03)
+	n.Remove(func(c *node) bool { i, _ := wrapperShape.find(c.Name()); return i >= 0 })
+	return decodeEvent(n, JSONRPC03)
 }
 
 // Notification returns the event as the body of a push notification.
 func (e *Event) Notification() (body []byte, contentType string) {
-	if e.Dialect == J03 {
-		return e.body.json(), typeJSON
+	if e.Dialect == JSONRPC03 {
+		return e.body.JSON(), typeJSON
 	}
-	return e.wrapped().json(), typeA2AJSON
+	return e.wrapped().JSON(), typeA2AJSON
 }

@@ -98,7 +98,7 @@ func (f *Fault) event(q *Request) *Event {
 	about := object(text("reason", f.Reason))
 	// "Not yours" and "not there" are the same to the byte.
 	if f.Code != CodeTaskNotFound {
-		about = about.with(text("call", f.Call))
+		about = about.With(text("call", f.Call))
 	}
 	details := array(object(
 		text("@type", "type.googleapis.com/google.rpc.ErrorInfo"), text("reason", form.reason),
@@ -116,8 +116,8 @@ func (f *Fault) event(q *Request) *Event {
 			number("code", form.http), text("status", form.grpc.String()), message, member("details", details),
 		)))
 		// 0.3 left the form open. The Go client reads the above, the others these.
-		if q.Dialect == P03 {
-			e.body = e.body.with(number("code", form.rpc), member("message", message))
+		if q.Dialect == REST03 {
+			e.body = e.body.With(number("code", form.rpc), member("message", message))
 		}
 	}
 	return e

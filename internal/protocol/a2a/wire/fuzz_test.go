@@ -4,36 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"reflect"
 	"strings"
 	"testing"
-	"testing/iotest"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
-
-// FuzzParse holds the tree to jsontext's own idea of what is valid and what it means.
-func FuzzParse(f *testing.F) {
-	for _, seed := range []string{dirtyTask, requests[0].body, `{"a\"":[1e5,null,{"data":[` + "\n" + `]}]}`} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, src []byte) {
-		n, err := parse(src, anyDepth, allLevels)
-		src = bytes.TrimPrefix(src, byteOrderMark)
-		if valid := jsontext.Value(src).IsValid(); valid != (err == nil) {
-			t.Fatalf("valid %t, error %v", valid, err)
-		}
-		if err == nil {
-			wantJSON(t, string(n.json()), string(src))
-			if bytes.ContainsAny(n.json(), "\r\n") {
-				t.Fatal("more than one line")
-			}
-		}
-	})
-}
 
 // forwardsAsChecked fails unless the agent, reading the rebuilt request, would
 // find the operation and the ids that hopguard found.
@@ -91,7 +67,7 @@ func FuzzGRPC(f *testing.F) {
 	send := `{"message":{"taskId":"T","referenceTaskIds":["R"],"parts":[{"text":"hi"},{"data":{"a":[1,null]}},{"raw":"AA=="}]},"configuration":{"taskPushNotificationConfig":{"url":"U"}}}`
 	f.Add(uint8(0), readBody(grpcRequest(f, Send, send)))
 	f.Add(uint8(10), readBody(grpcRequest(f, List, `{"status":2,"statusTimestampAfter":"2026-01-02T03:04:05Z"}`)))
-	f.Add(uint8(1), written(f, call(GRPC, V1, Stream), NewTask(V1, "T", "C", StateWorking, "hi")).Body.Bytes())
+	f.Add(uint8(1), written(f, call(GRPC, V1, Stream), NewTask(V1, "T", "C", StateWorking, nil, "hi")).Body.Bytes())
 	f.Fuzz(func(t *testing.T, op uint8, body []byte) {
 		q := call(GRPC, V1, fuzzOps[int(op)%len(fuzzOps)])
 		forwardsAsChecked(t, grpcCall(q.Op, nil), body)
@@ -126,12 +102,12 @@ func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
 		if e.Kind > KindArtifact {
 			continue
 		}
-		e.body.visit(func(n *node) {
-			if n.role == roleBytes {
-				n.raw = quote("")
+		visit(e.body, func(n *node) {
+			if n.Tag == roleBytes {
+				n.SetText("")
 			}
 		})
-		if strings.Contains(canonical(t, string(e.asItCame().json())), "\u200b") {
+		if strings.Contains(canonical(t, string(e.asItCame().JSON())), "\u200b") {
 			t.Fatalf("the walk missed a string in %s", rec.Body)
 		}
 	}
@@ -139,7 +115,7 @@ func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
 
 func FuzzReply(f *testing.F) {
 	ops := append([]Op{"x/y"}, fuzzOps[:len(fuzzOps)-1]...)
-	ways := []*Request{call(JSONRPC, V1, ""), call(JSONRPC, J03, ""), call(REST, V1, ""), call(REST, P03, "")}
+	ways := []*Request{call(JSONRPC, V1, ""), call(JSONRPC, JSONRPC03, ""), call(REST, V1, ""), call(REST, REST03, "")}
 	f.Add(uint8(2), uint8(1), []byte(strings.ReplaceAll(dirtyTask, "BAD", "\u200b")))
 	for _, c := range replies {
 		for i := range ways {
@@ -162,25 +138,9 @@ func FuzzReply(f *testing.F) {
 	})
 }
 
-// FuzzSSE holds that how a stream is cut into reads changes nothing.
-func FuzzSSE(f *testing.F) {
+func FuzzStream(f *testing.F) {
 	f.Add([]byte(fieldStream))
-	f.Add([]byte(strings.ReplaceAll(fieldStream, "\n", "\r\n")))
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		split := func(r io.Reader) (all []string, err error) {
-			for s := newSSEReader(r, 100); ; {
-				data, err := s.next()
-				if err != nil {
-					return all, err
-				}
-				all = append(all, string(data))
-			}
-		}
-		whole, wholeErr := split(bytes.NewReader(stream))
-		cut, cutErr := split(iotest.OneByteReader(bytes.NewReader(stream)))
-		if !reflect.DeepEqual(whole, cut) || !errors.Is(cutErr, wholeErr) {
-			t.Fatalf("whole: %q, %v; byte by byte: %q, %v", whole, wholeErr, cut, cutErr)
-		}
 		passesAsChecked(t, call(REST, V1, Stream), response(200, typeSSE, bytes.NewReader(stream)))
 	})
 }

@@ -22,6 +22,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A gRPC message is turned into its ProtoJSON, which is dialect V1, and back, so
@@ -52,8 +54,8 @@ var errProto = errors.New("not a valid message of this gRPC method")
 // fromProto parses a serialised message.
 func fromProto(b []byte, of protoreflect.MessageDescriptor, depth int) (*node, error) {
 	// A level of JSON in a data part takes three of protobuf.
-	if budget := maxNodes; !fits(b, of, 3*depth, &budget) {
-		return nil, fmt.Errorf("%w of %d protobuf fields, nested %d deep", ErrTooLarge, maxNodes, depth)
+	if budget := jsontree.MaxNodes; !fits(b, of, 3*depth, &budget) {
+		return nil, fmt.Errorf("%w of %d protobuf fields, nested %d deep", ErrTooLarge, jsontree.MaxNodes, depth)
 	}
 	m, err := newMessage(of)
 	if err != nil {
@@ -70,7 +72,7 @@ func treeOf(m proto.Message, depth int) (*node, error) {
 	if err != nil {
 		return nil, errProto
 	}
-	return parse(encoded, depth, allLevels)
+	return parse(encoded, depth)
 }
 
 // fits counts a message's fields before it is unmarshalled, which takes a
@@ -100,7 +102,7 @@ func fits(b []byte, of protoreflect.MessageDescriptor, depth int, budget *int) b
 
 // toFrame serialises n as one frame.
 func toFrame(n *node, of protoreflect.MessageDescriptor) ([]byte, error) {
-	frame, err := appendMessage(make([]byte, frameHeader, frameHeader+n.size()), n, of)
+	frame, err := appendMessage(make([]byte, frameHeader, frameHeader+n.Size()), n, of)
 	if err != nil {
 		return nil, errProto // the cause could quote the input
 	}
@@ -179,8 +181,8 @@ func readStatus(resp *http.Response, depth int) (*node, error) {
 
 // writeStatus puts a google.rpc.Status among the headers, each name after prefix.
 func writeStatus(h http.Header, prefix string, s *node) {
-	h.Set(prefix+"Grpc-Status", s.get("code").str())
-	h.Set(prefix+"Grpc-Message", url.PathEscape(s.get("message").str()))
+	h.Set(prefix+"Grpc-Status", s.Get("code").Text())
+	h.Set(prefix+"Grpc-Message", url.PathEscape(s.Get("message").Text()))
 	// Cleaning may have spoilt a detail; the code and message stand without it.
 	if frame, err := toFrame(s, (*status.Status)(nil).ProtoReflect().Descriptor()); err == nil {
 		h.Set(prefix+"Grpc-Status-Details-Bin", base64.RawStdEncoding.EncodeToString(frame[frameHeader:]))

@@ -11,6 +11,8 @@ import (
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 func frame(payload []byte) []byte {
@@ -54,7 +56,7 @@ func TestGRPCRequestsAreRebuilt(t *testing.T) {
 }
 
 func TestAFloodOfEmptyPartsIsRefused(t *testing.T) {
-	parts := bytes.Repeat([]byte{5<<3 | 2, 0}, maxNodes)
+	parts := bytes.Repeat([]byte{5<<3 | 2, 0}, jsontree.MaxNodes)
 	_, err := decode(grpcCall(Send, protowire.AppendBytes([]byte{2<<3 | 2}, parts)))
 	if f, ok := errors.AsType[*Fault](err); !ok || f.Status != 413 || !strings.Contains(f.Message, "protobuf fields") {
 		t.Errorf("got %v", err)
@@ -95,6 +97,6 @@ func TestGRPCErrorsAreCleanedLikeAnyOther(t *testing.T) {
 	if err := e.Strings(scrub); err != nil {
 		t.Fatal(err)
 	}
-	wantJSON(t, string(oneEvent(t, q, written(t, q, e).Result()).body.json()), `{"code":9,"message":"100% \né","details":[
+	wantJSON(t, string(oneEvent(t, q, written(t, q, e).Result()).body.JSON()), `{"code":9,"message":"100% \né","details":[
 		{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"TASK_NOT_CANCELABLE","domain":"a2a-protocol.org","metadata":{"reason":""}}]}`)
 }

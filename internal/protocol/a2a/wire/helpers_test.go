@@ -146,7 +146,7 @@ func call(b Binding, d Dialect, op Op) *Request {
 
 func grpcRequest(t testing.TB, op Op, params string) *http.Request {
 	t.Helper()
-	n, err := parse([]byte(params), anyDepth, allLevels)
+	n, err := parse([]byte(params), 0)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -21,20 +21,20 @@ type names struct {
 // lift gathers the names in n and removes them from it. A push configuration
 // goes whole: what hopguard does not know of a webhook may be its secret.
 func (f *names) lift(n *node) (err error) {
-	n.remove(func(c *node) bool {
-		if err != nil || c.role == roleUnknown {
+	n.Remove(func(c *node) bool {
+		if err != nil || c.Tag == roleUnknown {
 			return false
 		}
-		if c.role >= roleTask {
-			err = f.note(c.role, strings.Clone(c.str()))
+		if c.Tag >= roleTask {
+			err = f.note(c.Tag, strings.Clone(c.Text()))
 			return true
 		}
-		if c.role == rolePart {
+		if c.Tag == rolePart {
 			return false
 		}
-		emptied := c.is('[') && c.first != nil && c.first.role >= roleTask
+		emptied := c.Is('[') && c.First() != nil && c.First().Tag >= roleTask
 		err = f.lift(c)
-		return emptied || c.role == rolePush
+		return emptied || c.Tag == rolePush
 	})
 	return err
 }
@@ -111,10 +111,10 @@ func (p *PushConfig) webhook(d Dialect) *node {
 // withTask returns the configuration as it is created and read back.
 func (p *PushConfig) withTask(d Dialect, task string) *node {
 	if d == V1 {
-		return p.webhook(d).with(text("taskId", task))
+		return p.webhook(d).With(text("taskId", task))
 	}
 	where := text("taskId", task)
-	if d == P03 {
+	if d == REST03 {
 		where = text("name", "tasks/"+task+configsSegment+"/"+p.ID)
 	}
 	return object(where, member("pushNotificationConfig", p.webhook(d)))

@@ -14,7 +14,7 @@ func (q *Request) readParams(params *node) error {
 	if params == nil {
 		params = object()
 	}
-	if !params.is('{') {
+	if !params.Is('{') {
 		return errors.New("the params must be an object")
 	}
 	q.rest = params
@@ -25,10 +25,10 @@ func (q *Request) readParams(params *node) error {
 	if err := s.check(params); err != nil {
 		return err
 	}
-	q.bareConfig = params.get("config") == nil
-	inline := params.get("configuration").withRole(rolePush)
+	q.bareConfig = params.Get("config") == nil
+	inline := params.Get("configuration").Tagged(rolePush)
 	if inline != nil {
-		params.get("configuration").take(inline.name)
+		params.Get("configuration").Take(inline.Name())
 	}
 	found := q.path
 	if err := found.lift(params); err != nil {
@@ -59,7 +59,7 @@ func (q *Request) setNames(f *names) {
 }
 
 func (q *Request) readSend(inline *node) error {
-	q.message, q.configuration = q.rest.take("message"), q.rest.take("configuration")
+	q.message, q.configuration = q.rest.Take("message"), q.rest.Take("configuration")
 	if q.message == nil {
 		return errors.New("the request needs a message")
 	}
@@ -88,18 +88,18 @@ func (q *Request) readExtension() error {
 	}
 	var found names
 	var err error
-	q.rest.visit(func(n *node) {
+	visit(q.rest, func(n *node) {
 		switch {
 		case err != nil:
-		case n.role == rolePush:
+		case n.Tag == rolePush:
 			err = errors.New("an extension's method cannot set a webhook: create a push configuration")
-		case n.role >= roleTask:
-			err = found.note(n.role, strings.Clone(n.str()))
+		case n.Tag >= roleTask:
+			err = found.note(n.Tag, strings.Clone(n.Text()))
 		}
 	})
 	q.setNames(&found)
-	if q.rest.get("message").is('{') {
-		q.message = q.rest.get("message")
+	if q.rest.Get("message").Is('{') {
+		q.message = q.rest.Get("message")
 	}
 	return err
 }
@@ -109,19 +109,19 @@ const maxPageSize = 100
 // readList validates as an agent would, since hopguard answers a List itself.
 func (q *Request) readList() error {
 	var err error
-	if q.List.PageSize, err = count(q.rest.get("pageSize")); err != nil || q.List.PageSize > maxPageSize {
+	if q.List.PageSize, err = count(q.rest.Get("pageSize")); err != nil || q.List.PageSize > maxPageSize {
 		return fmt.Errorf("pageSize must be between 1 and %d", maxPageSize)
 	}
-	if _, err := count(q.rest.get("historyLength")); err != nil {
+	if _, err := count(q.rest.Get("historyLength")); err != nil {
 		return errors.New("historyLength must be a whole number, 0 or more")
 	}
-	if after := q.rest.get("statusTimestampAfter").str(); after != "" {
+	if after := q.rest.Get("statusTimestampAfter").Text(); after != "" {
 		if q.List.After, err = time.Parse(time.RFC3339, after); err != nil {
 			return errors.New("statusTimestampAfter must be a time such as 2026-01-02T15:04:05Z")
 		}
 	}
-	if status := q.rest.get("status"); status != nil {
-		state, ok := states[status.str()]
+	if status := q.rest.Get("status"); status != nil {
+		state, ok := states[status.Text()]
 		if !ok {
 			return errors.New("status must be a task state, such as " + StateWorking.spell(q.Dialect))
 		}
@@ -129,7 +129,7 @@ func (q *Request) readList() error {
 			q.List.State = state
 		}
 	}
-	q.List.PageToken = strings.Clone(q.rest.get("pageToken").str())
+	q.List.PageToken = strings.Clone(q.rest.Get("pageToken").Text())
 	return nil
 }
 
@@ -138,7 +138,7 @@ func count(n *node) (int, error) {
 	if n == nil {
 		return 0, nil
 	}
-	i, err := strconv.ParseUint(n.str(), 10, 31)
+	i, err := strconv.ParseUint(n.Text(), 10, 31)
 	return int(i), err
 }
 
@@ -148,38 +148,38 @@ func (q *Request) params() *node {
 	tenant := text("tenant", pick(d, q.Tenant, "", ""))
 	switch q.Op {
 	case Send, Stream:
-		return q.rest.with(tenant, member("message", q.wholeMessage()), member("configuration", q.wholeConfiguration()))
+		return q.rest.With(tenant, member("message", q.wholeMessage()), member("configuration", q.wholeConfiguration()))
 	case Get, Cancel, Subscribe:
-		return q.rest.with(tenant, q.task("id", "id", "name"))
+		return q.rest.With(tenant, q.task("id", "id", "name"))
 	case List:
-		return q.rest.with(tenant, text("contextId", q.ContextID))
+		return q.rest.With(tenant, text("contextId", q.ContextID))
 	case PushCreate:
 		config := q.Push.withTask(d, q.TaskID)
-		if d == P03 && !q.bareConfig {
-			return q.rest.with(q.task("", "", "parent"), text("configId", q.Push.ID), member("config", config))
+		if d == REST03 && !q.bareConfig {
+			return q.rest.With(q.task("", "", "parent"), text("configId", q.Push.ID), member("config", config))
 		}
 		members := []*node{tenant}
-		for c := range config.children() {
+		for c := range config.Children() {
 			members = append(members, c)
 		}
-		return q.rest.with(members...)
+		return q.rest.With(members...)
 	case PushGet, PushDelete:
 		config := text(pick(d, "id", "pushNotificationConfigId", "configId"), q.ConfigID)
-		return q.rest.with(tenant, q.task("taskId", "id", "parent"), config)
+		return q.rest.With(tenant, q.task("taskId", "id", "parent"), config)
 	case PushList:
-		return q.rest.with(tenant, q.task("taskId", "id", "parent"))
+		return q.rest.With(tenant, q.task("taskId", "id", "parent"))
 	case ExtendedCard:
-		return q.rest.with(tenant)
+		return q.rest.With(tenant)
 	}
 	return q.extensionParams()
 }
 
 // task returns the task's id under the dialect's name for it.
-func (q *Request) task(v1, j03, p03 string) *node {
-	if q.Dialect == P03 {
-		return text(p03, "tasks/"+q.TaskID)
+func (q *Request) task(v1, rpc03, rest03 string) *node {
+	if q.Dialect == REST03 {
+		return text(rest03, "tasks/"+q.TaskID)
 	}
-	return text(pick(q.Dialect, v1, j03, p03), q.TaskID)
+	return text(pick(q.Dialect, v1, rpc03, rest03), q.TaskID)
 }
 
 func (q *Request) wholeMessage() *node {
@@ -191,31 +191,32 @@ func (q *Request) wholeMessage() *node {
 		}
 		references = member("referenceTaskIds", array(ids...))
 	}
-	return q.message.with(text("taskId", q.TaskID), text("contextId", q.ContextID), references)
+	return q.message.With(text("taskId", q.TaskID), text("contextId", q.ContextID), references)
 }
 
 func (q *Request) wholeConfiguration() *node {
 	if q.Push == nil {
 		return q.configuration
 	}
-	return q.configuration.with(member(inlinePushNames(q.Dialect)[0], q.Push.webhook(q.Dialect)))
+	return q.configuration.With(member(inlinePushNames(q.Dialect)[0], q.Push.webhook(q.Dialect)))
 }
 
 func (q *Request) extensionParams() *node {
-	params, references := cmp.Or(q.rest, object()).clone(), q.References
-	params.visit(func(n *node) {
+	params, references := cmp.Or(q.rest, object()).Clone(), q.References
+	visit(params, func(n *node) {
 		switch {
-		case n.role < roleTask || n.str() == "":
-		case n.role == roleTask:
-			n.raw = quote(q.TaskID)
-		case n.role == roleContext:
-			n.raw = quote(q.ContextID)
-		case n.role == roleTenant:
-			n.raw = quote(q.Tenant)
+		case n.Tag < roleTask || n.Text() == "":
+		case n.Tag == roleTask:
+			n.SetText(q.TaskID)
+		case n.Tag == roleContext:
+			n.SetText(q.ContextID)
+		case n.Tag == roleTenant:
+			n.SetText(q.Tenant)
 		case len(references) > 0:
-			n.raw, references = quote(references[0]), references[1:]
+			n.SetText(references[0])
+			references = references[1:]
 		default:
-			n.raw = quote("")
+			n.SetText("")
 		}
 	})
 	return params

@@ -2,9 +2,10 @@ package wire
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A PartKind says what a Part holds.
@@ -22,18 +23,18 @@ const (
 // share memory with the whole body: clone those that are to be kept.
 type Part struct{ scope }
 
-// NewTextPart returns a text part for a holder of that dialect.
+// NewTextPart returns a text part for a container of that dialect.
 func NewTextPart(d Dialect, s string) Part {
-	n := object(kindTag(d, "text"), literal("text", quote(s)).as(roleText))
-	return Part{scope{n.as(rolePart), d}}
+	n := object(kindTag(d, "text"), jsontree.String("text", s).As(roleText))
+	return Part{scope{n.As(rolePart), d}}
 }
 
 func kindTag(d Dialect, kind string) *node { return text("kind", pick(d, "", kind, "")) }
 
 // Kind returns what the part holds.
 func (p Part) Kind() PartKind {
-	for c := range p.n.children() {
-		switch c.name {
+	for c := range p.n.Children() {
+		switch c.Name() {
 		case "text":
 			return PartText
 		case "data":
@@ -46,30 +47,27 @@ func (p Part) Kind() PartKind {
 }
 
 // Text returns a text part's text. If that has escapes, each call decodes them.
-func (p Part) Text() string { return p.n.get("text").str() }
+func (p Part) Text() string { return p.n.Get("text").Text() }
 
 // SetText replaces a text part's text.
-func (p Part) SetText(s string) { p.n.get("text").raw = quote(s) }
+func (p Part) SetText(s string) { p.n.Get("text").SetText(s) }
 
 // Wrap puts text around a text part's text, without encoding that again.
-func (p Part) Wrap(before, after string) {
-	n, head, tail := p.n.get("text"), quote(before), quote(after)
-	n.raw = slices.Concat(head[:len(head)-1], n.raw[1:len(n.raw)-1], tail[1:])
-}
+func (p Part) Wrap(before, after string) { p.n.Get("text").Wrap(before, after) }
 
 // Data returns a data part's value, which the caller must not change.
 func (p Part) Data() jsontext.Value {
-	n := p.n.get("data")
-	if p.dialect == P03 {
-		n = cmp.Or(n.get("data"), n)
+	n := p.n.Get("data")
+	if p.dialect == REST03 {
+		n = cmp.Or(n.Get("data"), n)
 	}
 	if n == nil {
 		return nil
 	}
-	if n.raw != nil {
-		return n.raw
+	if n.Raw() != nil {
+		return n.Raw()
 	}
-	return n.json()
+	return n.JSON()
 }
 
 // A File describes a file part. URL is empty if the file is inline.
@@ -77,35 +75,35 @@ type File struct{ Name, MediaType, URL string }
 
 // File describes a file part. In 1.0, other parts may have a name and type too.
 func (p Part) File() File {
-	file := p.n.get("file")
+	file := p.n.Get("file")
 	return File{
-		Name:      cmp.Or(file.get("name"), p.n.get("filename")).str(),
-		MediaType: cmp.Or(file.get("mimeType"), p.n.get("mediaType")).str(),
-		URL:       cmp.Or(fileURL(file), p.n.get("url")).str(),
+		Name:      cmp.Or(file.Get("name"), p.n.Get("filename")).Text(),
+		MediaType: cmp.Or(file.Get("mimeType"), p.n.Get("mediaType")).Text(),
+		URL:       cmp.Or(fileURL(file), p.n.Get("url")).Text(),
 	}
 }
 
-func fileURL(file *node) *node { return cmp.Or(file.get("uri"), file.get("fileWithUri")) }
+func fileURL(file *node) *node { return cmp.Or(file.Get("uri"), file.Get("fileWithUri")) }
 
 // Base64 returns an inline file's content as it was sent, not validated.
 func (p Part) Base64() string {
-	return cmp.Or(p.n.get("file").withRole(roleBytes), p.n.withRole(roleBytes)).str()
+	return cmp.Or(p.n.Get("file").Tagged(roleBytes), p.n.Tagged(roleBytes)).Text()
 }
 
 // SetMediaType replaces the part's media type.
 func (p Part) SetMediaType(mediaType string) {
-	if file := p.n.get("file"); file != nil {
-		file.set(literal("mimeType", quote(mediaType)))
+	if file := p.n.Get("file"); file != nil {
+		file.Set(jsontree.String("mimeType", mediaType).As(roleKnown))
 	} else {
-		p.n.set(literal("mediaType", quote(mediaType)))
+		p.n.Set(jsontree.String("mediaType", mediaType).As(roleKnown))
 	}
 }
 
 // SetName replaces the part's file name.
 func (p Part) SetName(name string) {
-	if file := p.n.get("file"); file != nil {
-		file.set(literal("name", quote(name)))
+	if file := p.n.Get("file"); file != nil {
+		file.Set(jsontree.String("name", name).As(roleKnown))
 	} else {
-		p.n.set(literal("filename", quote(name)))
+		p.n.Set(jsontree.String("filename", name).As(roleKnown))
 	}
 }

@@ -11,37 +11,39 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // appendMessage writes a tree as protobuf. Printing it for protojson to parse
 // again would cost more than all the checks of a call together.
 func appendMessage(b []byte, n *node, of protoreflect.MessageDescriptor) (_ []byte, err error) {
-	if n.raw != nil && (n.is('{') || n.is('[')) {
-		if n, err = parse(n.raw, anyDepth, anyDepth); err != nil {
+	if n.Raw() != nil && (n.Is('{') || n.Is('[')) {
+		if n, err = jsontree.Parse(n.Raw(), jsontree.Options{}); err != nil {
 			return nil, err
 		}
 	}
 	fields := of.Fields()
 	switch name := of.FullName(); {
 	case name == "google.protobuf.Value":
-		return appendField(b, n, fields.ByName(valueFields[n.kind]))
+		return appendField(b, n, fields.ByName(valueFields[n.Kind()]))
 	case name == "google.protobuf.Struct", name == "google.protobuf.ListValue":
 		return appendMember(b, n, fields.Get(0))
 	case strings.HasPrefix(string(name), "google.protobuf."): // each has a JSON form of its own
 		m, err := newMessage(of)
-		if err != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(n.json(), m) != nil {
+		if err != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(n.JSON(), m) != nil {
 			return nil, errProto
 		}
 		return proto.MarshalOptions{}.MarshalAppend(b, m)
-	case !n.is('{'):
+	case !n.Is('{'):
 		return nil, errProto
 	}
-	for c := range n.children() {
-		f := fields.ByJSONName(c.name)
+	for c := range n.Children() {
+		f := fields.ByJSONName(c.Name())
 		if f == nil {
-			f = fields.ByTextName(c.name)
+			f = fields.ByTextName(c.Name())
 		}
-		if f == nil || c.is('n') && (f.Message() == nil || f.Message().FullName() != "google.protobuf.Value") {
+		if f == nil || c.Is('n') && (f.Message() == nil || f.Message().FullName() != "google.protobuf.Value") {
 			continue
 		}
 		if b, err = appendMember(b, c, f); err != nil {
@@ -60,18 +62,18 @@ func appendMember(b []byte, n *node, f protoreflect.FieldDescriptor) (_ []byte, 
 	if !f.IsList() && !f.IsMap() {
 		return appendField(b, n, f)
 	}
-	if f.IsList() && !n.is('[') || f.IsMap() && !n.is('{') {
+	if f.IsList() && !n.Is('[') || f.IsMap() && !n.Is('{') {
 		return nil, errProto
 	}
-	if err := n.open(); err != nil {
+	if err := n.Open(); err != nil {
 		return nil, err
 	}
-	for c := range n.children() {
+	for c := range n.Children() {
 		if f.IsList() {
 			b, err = appendField(b, c, f)
 		} else {
 			b, err = delimited(b, f, func(b []byte) ([]byte, error) {
-				return appendField(protowire.AppendString(protowire.AppendTag(b, 1, protowire.BytesType), c.name), c, f.MapValue())
+				return appendField(protowire.AppendString(protowire.AppendTag(b, 1, protowire.BytesType), c.Name()), c, f.MapValue())
 			})
 		}
 		if err != nil {
@@ -87,28 +89,28 @@ func appendField(b []byte, n *node, f protoreflect.FieldDescriptor) ([]byte, err
 	switch kind := f.Kind(); {
 	case kind == protoreflect.MessageKind:
 		return delimited(b, f, func(b []byte) ([]byte, error) { return appendMessage(b, n, f.Message()) })
-	case kind == protoreflect.StringKind && n.is('"'):
-		return protowire.AppendString(tag(protowire.BytesType), n.str()), nil
-	case kind == protoreflect.BytesKind && n.is('"'):
-		text, encoding := strings.TrimRight(n.str(), "="), base64.RawStdEncoding
+	case kind == protoreflect.StringKind && n.Is('"'):
+		return protowire.AppendString(tag(protowire.BytesType), n.Text()), nil
+	case kind == protoreflect.BytesKind && n.Is('"'):
+		text, encoding := strings.TrimRight(n.Text(), "="), base64.RawStdEncoding
 		if strings.Contains(text, "-") || strings.Contains(text, "_") {
 			encoding = base64.RawURLEncoding
 		}
 		return delimited(b, f, func(b []byte) ([]byte, error) { return encoding.AppendDecode(b, []byte(text)) })
-	case kind == protoreflect.BoolKind && (n.is('t') || n.is('f')):
-		return protowire.AppendVarint(tag(protowire.VarintType), protowire.EncodeBool(n.is('t'))), nil
-	case kind == protoreflect.DoubleKind && n.is('0'):
-		number, err := strconv.ParseFloat(n.str(), 64)
+	case kind == protoreflect.BoolKind && (n.Is('t') || n.Is('f')):
+		return protowire.AppendVarint(tag(protowire.VarintType), protowire.EncodeBool(n.Is('t'))), nil
+	case kind == protoreflect.DoubleKind && n.Is('0'):
+		number, err := strconv.ParseFloat(n.Text(), 64)
 		return protowire.AppendFixed64(tag(protowire.Fixed64Type), math.Float64bits(number)), err
-	case kind == protoreflect.EnumKind && n.is('n'):
+	case kind == protoreflect.EnumKind && n.Is('n'):
 		return protowire.AppendVarint(tag(protowire.VarintType), 0), nil
-	case kind == protoreflect.EnumKind && n.is('"'):
-		if value := f.Enum().Values().ByName(protoreflect.Name(n.str())); value != nil {
+	case kind == protoreflect.EnumKind && n.Is('"'):
+		if value := f.Enum().Values().ByName(protoreflect.Name(n.Text())); value != nil {
 			return protowire.AppendVarint(tag(protowire.VarintType), uint64(value.Number())), nil
 		}
 		return b, nil // dropped, like a field that the schema lacks
 	case kind == protoreflect.EnumKind, kind == protoreflect.Int32Kind:
-		number, err := strconv.ParseInt(n.str(), 10, 32)
+		number, err := strconv.ParseInt(n.Text(), 10, 32)
 		return protowire.AppendVarint(tag(protowire.VarintType), uint64(number)), err
 	}
 	return nil, errProto

@@ -8,6 +8,9 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
+	"github.com/hopguard/hopguard/internal/protocol/sse"
 )
 
 // A Reply is an agent's answer, read one event at a time.
@@ -20,8 +23,8 @@ type Reply struct {
 	body    io.Reader // resp's, decompressed and metered
 
 	streaming bool
-	sse       *sseReader
-	mender    mender
+	sse       *sse.Reader
+	mender    jsontree.Mender
 	pending   *Event // a unary reply, until Next takes it
 	done      bool
 }
@@ -64,7 +67,7 @@ func (r *Reply) start() (err error) {
 		if !r.op.Streams() && !r.op.Extension() {
 			return errors.New("an event stream in answer to a call that has none")
 		}
-		r.streaming, r.sse = true, newSSEReader(r.body, r.lim.Event)
+		r.streaming, r.sse = true, sse.NewReader(r.body, r.lim.Event)
 		return nil
 	}
 	data, err := readAll(r.body, size, r.lim.Body)
@@ -108,16 +111,16 @@ func (r *Reply) Next() (*Event, error) {
 }
 
 func (r *Reply) nextSSE() (*Event, error) {
-	data, err := r.sse.next()
+	event, err := r.sse.Next()
 	switch {
+	case errors.Is(err, sse.ErrTooLarge):
+		return nil, ErrTooLarge
 	case err != nil:
 		return nil, err
-	case data == nil:
+	case event.Data == nil:
 		return &Event{Kind: KindKeepAlive, Dialect: r.dialect}, nil
-	case int64(len(data)) > r.lim.Event:
-		return nil, ErrTooLarge
 	}
-	return r.decode(data)
+	return r.decode(event.Data)
 }
 
 func (r *Reply) nextGRPC() (*Event, error) {

@@ -10,11 +10,13 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 const (
-	v1Task  = `{"id":"T","contextId":"C","status":{"state":"TASK_STATE_COMPLETED"},"x":12345678901234567890}`
-	j03Task = `{"kind":"task","id":"T","contextId":"C","status":{"state":"completed"}}`
+	v1Task    = `{"id":"T","contextId":"C","status":{"state":"TASK_STATE_COMPLETED"},"x":12345678901234567890}`
+	rpc03Task = `{"kind":"task","id":"T","contextId":"C","status":{"state":"completed"}}`
 )
 
 var replies = []struct {
@@ -29,29 +31,29 @@ var replies = []struct {
 	{name: "V1 send", q: call(JSONRPC, V1, Send), body: result(`{"task":` + v1Task + `,"y":1}`)},
 	{name: "V1 get", q: call(JSONRPC, V1, Get), body: result(v1Task)},
 	{name: "a bare task to a 1.0 send", q: call(REST, V1, Send), body: v1Task, want: `{"task":` + v1Task + `}`},
-	{name: "J03 send", q: call(JSONRPC, J03, Send), body: result(j03Task)},
-	{name: "no kind, another rpc id", q: call(JSONRPC, J03, Get), want: result(j03Task),
+	{name: "JSONRPC03 send", q: call(JSONRPC, JSONRPC03, Send), body: result(rpc03Task)},
+	{name: "no kind, another rpc id", q: call(JSONRPC, JSONRPC03, Get), want: result(rpc03Task),
 		body: `{"id":9,"error":null,"result":{"id":"T","context_id":"C","artifacts":null,"status":{"state":"completed"}}}`},
-	{name: "P03 message", q: call(REST, P03, Send), kind: KindMessage, body: `{"msg":{"parts":[{"text":"hi"}]}}`, want: `{"message":{"content":[{"text":"hi"}]}}`},
+	{name: "REST03 message", q: call(REST, REST03, Send), kind: KindMessage, body: `{"msg":{"parts":[{"text":"hi"}]}}`, want: `{"message":{"content":[{"text":"hi"}]}}`},
 	{name: "half an emoji", q: call(REST, V1, Send), kind: KindMessage, body: `{"message":{"parts":[{"text":"a\ud83d."},{"text":"\\ud83d"},{"text":"\ude00"}]}}`,
 		want: `{"message":{"parts":[{"text":"a\ufffd."},{"text":"\\ud83d"},{"text":"\ufffd"}]}}`},
 	{name: "an emoji across two parts", q: call(REST, V1, Send), kind: KindMessage, body: `{"message":{"parts":[{"text":"a\ud83d"},{"text":"\ude00b"}]}}`,
 		want: `{"message":{"parts":[{"text":"a"},{"text":"\ud83d\ude00b"}]}}`},
-	{name: "J03 config", q: call(JSONRPC, J03, PushGet), kind: KindPushConfigs, body: result(`{"taskId":"T","pushNotificationConfig":{"id":"P","url":"U","token":"k","authentication":{"schemes":["Basic"],"credentials":"c"}}}`)},
-	{name: "J03 configs", q: call(JSONRPC, J03, PushList), kind: KindPushConfigs, body: result(`[{"taskId":"T","pushNotificationConfig":{"url":"U"}}]`)},
-	{name: "no J03 configs", q: call(JSONRPC, J03, PushList), kind: KindPushConfigs, body: result(`null`), want: result(`[]`)},
-	{name: "P03 configs", q: call(REST, P03, PushList), kind: KindPushConfigs, body: `{"configs":[{"name":"tasks/T/pushNotificationConfigs/P","pushNotificationConfig":{"id":"P","url":"U"}}],"nextPageToken":"n"}`},
+	{name: "JSONRPC03 config", q: call(JSONRPC, JSONRPC03, PushGet), kind: KindPushConfigs, body: result(`{"taskId":"T","pushNotificationConfig":{"id":"P","url":"U","token":"k","authentication":{"schemes":["Basic"],"credentials":"c"}}}`)},
+	{name: "JSONRPC03 configs", q: call(JSONRPC, JSONRPC03, PushList), kind: KindPushConfigs, body: result(`[{"taskId":"T","pushNotificationConfig":{"url":"U"}}]`)},
+	{name: "no JSONRPC03 configs", q: call(JSONRPC, JSONRPC03, PushList), kind: KindPushConfigs, body: result(`null`), want: result(`[]`)},
+	{name: "REST03 configs", q: call(REST, REST03, PushList), kind: KindPushConfigs, body: `{"configs":[{"name":"tasks/T/pushNotificationConfigs/P","pushNotificationConfig":{"id":"P","url":"U"}}],"nextPageToken":"n"}`},
 	{name: "V1 config", q: call(REST, V1, PushCreate), status: 201, kind: KindPushConfigs, body: `{"taskId":"T","id":"P","url":"U","authentication":{"scheme":"Bearer","credentials":"c"}}`},
 	{name: "deleted, 204", q: call(REST, V1, PushDelete), status: 204, kind: KindEmpty, want: `{}`},
-	{name: "deleted, no result", q: call(JSONRPC, J03, PushDelete), kind: KindEmpty, body: `{"jsonrpc":"2.0","id":7}`, want: result(`null`)},
+	{name: "deleted, no result", q: call(JSONRPC, JSONRPC03, PushDelete), kind: KindEmpty, body: `{"jsonrpc":"2.0","id":7}`, want: result(`null`)},
 	{name: "card", q: call(REST, V1, ExtendedCard), kind: KindCard, body: `{"name":"n","skills":[]}`},
 	{name: "extension", q: call(JSONRPC, V1, "x/y"), kind: KindOther, body: result(`{"paused":true,"message":"ok"}`)},
 	{name: "extension scalar", q: call(JSONRPC, V1, "x/y"), kind: KindOther, body: result(`"ok"`)},
 	{name: "extension task", q: call(JSONRPC, V1, "x/y"), body: result(`{"task":` + v1Task + `}`)},
 	{name: "JSON-RPC error", q: call(JSONRPC, V1, Get), kind: KindError, notFound: true, body: `{"jsonrpc":"2.0","id":7,"error":{"code":-32001,"message":"m"}}`},
-	{name: "JSON-RPC error, 500", q: call(JSONRPC, J03, Get), status: 500, kind: KindError, body: `{"jsonrpc":"2.0","id":7,"error":{"code":-32603,"message":"m"}}`},
+	{name: "JSON-RPC error, 500", q: call(JSONRPC, JSONRPC03, Get), status: 500, kind: KindError, body: `{"jsonrpc":"2.0","id":7,"error":{"code":-32603,"message":"m"}}`},
 	{name: "REST error", q: call(REST, V1, Get), status: 404, kind: KindError, notFound: true, body: `{"error":{"code":404,"status":"NOT_FOUND","message":"m"}}`},
-	{name: "P03 error", q: call(REST, P03, Subscribe), status: 409, kind: KindError, body: `{"code":-32002,"message":"m"}`},
+	{name: "REST03 error", q: call(REST, REST03, Subscribe), status: 409, kind: KindError, body: `{"code":-32002,"message":"m"}`},
 }
 
 func TestRepliesAreRebuilt(t *testing.T) {
@@ -96,7 +98,7 @@ func TestRepliesThatAreNotPassedOn(t *testing.T) {
 		"no id":            {send, jsonResponse(200, result(`{"task":{"status":{}}}`)), nil},
 		"hidden parts":     {send, jsonResponse(200, result(`{"message":{"Parts":[{"text":"x"}]}}`)), nil},
 		"text not string":  {send, jsonResponse(200, result(`{"message":{"parts":[{"text":["x"]}]}}`)), nil},
-		"a repeated key":   {get, jsonResponse(200, `{"id":"T","id":"U","status":{}}`), errRepeat},
+		"a repeated key":   {get, jsonResponse(200, `{"id":"T","id":"U","status":{}}`), jsontree.ErrDuplicateKey},
 		"a message to get": {get, jsonResponse(200, `{"parts":[]}`), nil},
 		"a redirect":       {get, jsonResponse(302, v1Task), nil},
 		"a result in 500":  {get, jsonResponse(500, v1Task), nil},
@@ -178,9 +180,9 @@ func TestFaults(t *testing.T) {
 	}{
 		{call(JSONRPC, V1, Get), notFound, 200, `{"jsonrpc":"2.0","id":7,"error":{"code":-32001,"message":"m","data":` + info("TASK_NOT_FOUND", "") + `}}`},
 		{call(JSONRPC, V1, Stream), denied, 403, `{"jsonrpc":"2.0","id":7,"error":{"code":-31403,"message":"m","data":` + info("UNAUTHORIZED", `,"call":"1"`) + `}}`},
-		{&Request{Dialect: J03}, denied, 403, `{"jsonrpc":"2.0","id":null,"error":{"code":-31403,"message":"m","data":{"reason":"r","call":"1"}}}`},
+		{&Request{Dialect: JSONRPC03}, denied, 403, `{"jsonrpc":"2.0","id":null,"error":{"code":-31403,"message":"m","data":{"reason":"r","call":"1"}}}`},
 		{call(REST, V1, Subscribe), notFound, 404, `{` + restError + `}`},
-		{call(REST, P03, Get), notFound, 404, `{"code":-32001,"message":"m",` + restError + `}`},
+		{call(REST, REST03, Get), notFound, 404, `{"code":-32001,"message":"m",` + restError + `}`},
 	} {
 		rec := httptest.NewRecorder()
 		NewWriter(rec, c.q).Fail(c.f)
@@ -193,14 +195,11 @@ func TestFaults(t *testing.T) {
 
 // What hopguard composes must read back as an agent's own reply would.
 func TestComposedEventsReadBack(t *testing.T) {
-	for _, way := range []struct {
-		b Binding
-		d Dialect
-	}{{JSONRPC, V1}, {JSONRPC, J03}, {REST, V1}, {REST, P03}, {GRPC, V1}} {
+	for _, way := range ways {
 		q := call(way.b, way.d, Stream)
-		message := &Event{Kind: KindMessage, Dialect: way.d, body: NewTask(way.d, "T", "C", StateWorking, "done").body.get("status").get("message")}
+		message := &Event{Kind: KindMessage, Dialect: way.d, body: NewTask(way.d, "T", "C", StateWorking, nil, "done").body.Get("status").Get("message")}
 		rec := written(t, q,
-			NewTask(way.d, "T", "C", StateAuthRequired, "held"),
+			NewTask(way.d, "T", "C", StateAuthRequired, nil, "held"),
 			NewChunk(way.d, "T", "C", "A", true, NewTextPart(way.d, "tail")),
 			message.AsTask("T", "C"))
 		all, err := events(q, rec.Result(), limits)
@@ -209,14 +208,14 @@ func TestComposedEventsReadBack(t *testing.T) {
 		}
 		var texts []string
 		for _, e := range all {
-			for h := range e.Holders() {
+			for h := range e.Containers() {
 				for p := range h.Parts() {
 					texts = append(texts, p.Text())
 				}
 			}
 		}
 		if all[0].State != StateAuthRequired || all[1].ArtifactID != "A" || !all[1].Append || !all[1].LastChunk || all[2].State != StateCompleted ||
-			!reflect.DeepEqual(texts, []string{"held", "tail", "done"}) {
+			!reflect.DeepEqual(texts, []string{"held", "held", "tail", "done"}) {
 			t.Errorf("%v: got %s", way, rec.Body)
 		}
 	}
@@ -232,7 +231,7 @@ func TestTaskListsHaveArtifactsOnlyOnRequest(t *testing.T) {
 }
 
 func TestNotificationsKeepTheirForm(t *testing.T) {
-	for body, wantType := range map[string]string{j03Task: typeJSON, `{"statusUpdate":{"taskId":"T","status":{"state":3}}}`: typeA2AJSON} {
+	for body, wantType := range map[string]string{rpc03Task: typeJSON, `{"statusUpdate":{"taskId":"T","status":{"state":3}}}`: typeA2AJSON} {
 		e, err := ParseNotification([]byte(body), 100)
 		if err != nil || e.TaskID != "T" || e.State != StateCompleted {
 			t.Fatalf("got %+v, %v", e, err)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -35,7 +36,7 @@ type Request struct {
 	id         []byte // JSON-RPC's; nil if there was none
 	verb       string // REST's
 	path       names  // what the REST path said
-	bareConfig bool   // a P03 PushCreate with no object around the configuration
+	bareConfig bool   // a REST03 PushCreate with no object around the configuration
 	acceptsSSE bool
 	a2aJSON    bool // the caller uses A2A's own media type
 	content    *Content
@@ -86,14 +87,14 @@ func (q *Request) Answering(in *Request) *Request {
 func (q *Request) GetFor(taskID string) *Request {
 	return &Request{
 		Binding: q.Binding, Dialect: q.Dialect, Op: Get, Tenant: q.Tenant, TaskID: taskID,
-		id: q.id, rest: object(member("historyLength", q.rest.get("historyLength"))),
+		id: q.id, rest: object(member("historyLength", q.rest.Get("historyLength"))),
 	}
 }
 
 // MessageParts yields the parts of the request's message, if it has one. A
 // change to a part shows in every copy of the request.
 func (q *Request) MessageParts() iter.Seq[Part] {
-	return Holder{scope{q.message, q.Dialect}}.Parts()
+	return Container{scope{q.message, q.Dialect}}.Parts()
 }
 
 // Content is what a message says, in any dialect.
@@ -127,12 +128,46 @@ func (q *Request) Content() Content {
 // whatever their key order, spacing and escapes. Numbers stay as written:
 // rounding them would make two different amounts one.
 func (q *Request) Parts() []byte {
-	parts := q.message.get(partsName(q.Dialect))
+	parts := q.message.Get(partsName(q.Dialect))
 	if parts == nil {
 		return nil
 	}
-	canonical, _ := jsontext.AppendFormat(nil, parts.json(), jsontext.ReorderRawObjects(true)) // it was validated
-	return canonical
+	return parts.Canonical()
+}
+
+// MessageID returns the id that the caller gave its message, or "".
+func (q *Request) MessageID() string { return strings.Clone(q.message.Get("messageId").Text()) }
+
+// Canonical returns the request's identity: two requests have the same one if
+// they would tell the agent the same thing. It is all of the params as canonical
+// JSON, less what changes when a caller tries again, which is the message's id
+// and the trace keys in metadata. A Send and a Stream of one message are equal.
+//
+// The JSON-RPC envelope is not part of it, as MarshalBinary does not store that.
+func (q *Request) Canonical() []byte {
+	params := q.params().Clone()
+	params.Set(text("tenant", q.Tenant))
+	dropTraceKeys(params)
+	if message := params.Get("message"); message.Is('{') {
+		message.Take("messageId")
+		dropTraceKeys(message)
+	}
+	op := q.Op
+	if op == Stream {
+		op = Send
+	}
+	return object(text("op", string(op)), member("params", params)).Canonical()
+}
+
+// dropTraceKeys removes the W3C trace keys from n's metadata, and the metadata too if it is then empty.
+func dropTraceKeys(n *node) {
+	metadata := n.Get("metadata")
+	metadata.Remove(func(c *node) bool {
+		return c.Name() == "traceparent" || c.Name() == "tracestate" || c.Name() == "baggage"
+	})
+	if metadata.Is('{') && metadata.First() == nil {
+		n.Take("metadata")
+	}
 }
 
 // MessageJSON returns the params as the agent would get them, for a person to
@@ -142,7 +177,7 @@ func (q *Request) MessageJSON() []byte {
 	if c.Push != nil {
 		c.Push.Token, c.Push.Credentials = "", ""
 	}
-	return c.params().json()
+	return c.params().JSON()
 }
 
 type storedRequest struct {
@@ -155,7 +190,7 @@ type storedRequest struct {
 // MarshalBinary encodes the call, but not its JSON-RPC envelope, for UnmarshalRequest.
 func (q *Request) MarshalBinary() ([]byte, error) {
 	head, err := json.Marshal(storedRequest{q.Binding, q.Dialect, q.Op, q.Tenant})
-	return slices.Concat(head, []byte("\n"), q.params().json()), err
+	return slices.Concat(head, []byte("\n"), q.params().JSON()), err
 }
 
 // UnmarshalRequest is the reverse of MarshalBinary. The request refers to b.
@@ -165,10 +200,10 @@ func UnmarshalRequest(b []byte) (*Request, error) {
 	if err := json.Unmarshal(head, &s); err != nil {
 		return nil, fmt.Errorf("stored request: %w", err)
 	}
-	if s.Binding > GRPC || s.Dialect > P03 {
+	if s.Binding > GRPC || s.Dialect > REST03 {
 		return nil, fmt.Errorf("stored request: unknown binding %d or dialect %d", s.Binding, s.Dialect)
 	}
-	params, err := parse(body, anyDepth, allLevels)
+	params, err := parse(body, 0)
 	if err != nil {
 		return nil, fmt.Errorf("stored request: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // Each request names task T and, where it can, context C, references R and a
@@ -31,22 +33,22 @@ var requests = []struct {
 	{"another dialect's webhook", "POST /", rpc("SendMessage", `{"message":{"taskId":"T"},"configuration":{"pushNotificationConfig":{"url":"U"}}}`),
 		Send, V1, "POST /", rpc("SendMessage", `{"message":{"taskId":"T2"},"configuration":{"taskPushNotificationConfig":{"url":"U2"}}}`)},
 	{"ids beside the message", "POST /", rpc("message/send", `{"taskId":"T","contextId":"C","message":{}}`),
-		Send, J03, "POST /", rpc("message/send", `{"message":{"taskId":"T2","contextId":"C2"}}`)},
-	{"J03 stream", "POST /", rpc("message/stream", `{"message":{"taskId":"T","contextId":null,"parts":[{"kind":"text","text":"hi","data":null}]},"configuration":{"pushNotificationConfig":{"url":"U"}}}`),
-		Stream, J03, "POST /", rpc("message/stream", `{"message":{"taskId":"T2","parts":[{"kind":"text","text":"hi"}]},"configuration":{"pushNotificationConfig":{"url":"U2"}}}`)},
-	{"J03 get", "POST /", rpc("tasks/get", `{"id":"T","historyLength":2}`), Get, J03, "POST /", rpc("tasks/get", `{"id":"T2","historyLength":2}`)},
-	{"J03 subscribe", "POST /", rpc("tasks/resubscribe", `{"id":"T"}`), Subscribe, J03, "POST /", rpc("tasks/resubscribe", `{"id":"T2"}`)},
+		Send, JSONRPC03, "POST /", rpc("message/send", `{"message":{"taskId":"T2","contextId":"C2"}}`)},
+	{"JSONRPC03 stream", "POST /", rpc("message/stream", `{"message":{"taskId":"T","contextId":null,"parts":[{"kind":"text","text":"hi","data":null}]},"configuration":{"pushNotificationConfig":{"url":"U"}}}`),
+		Stream, JSONRPC03, "POST /", rpc("message/stream", `{"message":{"taskId":"T2","parts":[{"kind":"text","text":"hi"}]},"configuration":{"pushNotificationConfig":{"url":"U2"}}}`)},
+	{"JSONRPC03 get", "POST /", rpc("tasks/get", `{"id":"T","historyLength":2}`), Get, JSONRPC03, "POST /", rpc("tasks/get", `{"id":"T2","historyLength":2}`)},
+	{"JSONRPC03 subscribe", "POST /", rpc("tasks/resubscribe", `{"id":"T"}`), Subscribe, JSONRPC03, "POST /", rpc("tasks/resubscribe", `{"id":"T2"}`)},
 	{"V1 cancel", "POST /", rpc("CancelTask", `{"name":"tasks/T"}`), Cancel, V1, "POST /", rpc("CancelTask", `{"id":"T2"}`)},
-	{"J03 push create", "POST /", rpc("tasks/pushNotificationConfig/set", `{"taskId":"T","pushNotificationConfig":{"id":"P","url":"U","authentication":{"schemes":["Basic"],"credentials":"c"}}}`),
-		PushCreate, J03, "POST /", rpc("tasks/pushNotificationConfig/set", `{"taskId":"T2","pushNotificationConfig":{"id":"P","url":"U2"}}`)},
+	{"JSONRPC03 push create", "POST /", rpc("tasks/pushNotificationConfig/set", `{"taskId":"T","pushNotificationConfig":{"id":"P","url":"U","authentication":{"schemes":["Basic"],"credentials":"c"}}}`),
+		PushCreate, JSONRPC03, "POST /", rpc("tasks/pushNotificationConfig/set", `{"taskId":"T2","pushNotificationConfig":{"id":"P","url":"U2"}}`)},
 	{"V1 push create", "POST /", rpc(string(PushCreate), `{"taskId":"T","id":"P","url":"U","token":"k"}`), PushCreate, V1, "POST /", rpc(string(PushCreate), `{"taskId":"T2","id":"P","url":"U2"}`)},
-	{"J03 push get", "POST /", rpc("tasks/pushNotificationConfig/get", `{"id":"T","pushNotificationConfigId":"P"}`),
-		PushGet, J03, "POST /", rpc("tasks/pushNotificationConfig/get", `{"id":"T2","pushNotificationConfigId":"P"}`)},
+	{"JSONRPC03 push get", "POST /", rpc("tasks/pushNotificationConfig/get", `{"id":"T","pushNotificationConfigId":"P"}`),
+		PushGet, JSONRPC03, "POST /", rpc("tasks/pushNotificationConfig/get", `{"id":"T2","pushNotificationConfigId":"P"}`)},
 	{"V1 push delete", "POST /", rpc(string(PushDelete), `{"taskId":"T","id":"P"}`), PushDelete, V1, "POST /", rpc(string(PushDelete), `{"taskId":"T2","id":"P"}`)},
-	{"J03 push list", "POST /", rpc("tasks/pushNotificationConfig/list", `{"id":"T"}`), PushList, J03, "POST /", rpc("tasks/pushNotificationConfig/list", `{"id":"T2"}`)},
-	{"J03 card", "POST /", `{"jsonrpc":"2.0","id":"a","method":"agent/getAuthenticatedExtendedCard","x":1}`, ExtendedCard, J03, "POST /", `{"jsonrpc":"2.0","id":"a","method":"agent/getAuthenticatedExtendedCard","x":1}`},
+	{"JSONRPC03 push list", "POST /", rpc("tasks/pushNotificationConfig/list", `{"id":"T"}`), PushList, JSONRPC03, "POST /", rpc("tasks/pushNotificationConfig/list", `{"id":"T2"}`)},
+	{"JSONRPC03 card", "POST /", `{"jsonrpc":"2.0","id":"a","method":"agent/getAuthenticatedExtendedCard","x":1}`, ExtendedCard, JSONRPC03, "POST /", `{"jsonrpc":"2.0","id":"a","method":"agent/getAuthenticatedExtendedCard","x":1}`},
 	{"extension", "POST /", rpc("tasks/pause", `{"id":"T","why":"x","message":{"taskId":"T","contextId":"C","referenceTaskIds":["R"]}}`),
-		"tasks/pause", J03, "POST /", rpc("tasks/pause", `{"id":"T2","why":"x","message":{"taskId":"T2","contextId":"C2","referenceTaskIds":["R2"]}}`)},
+		"tasks/pause", JSONRPC03, "POST /", rpc("tasks/pause", `{"id":"T2","why":"x","message":{"taskId":"T2","contextId":"C2","referenceTaskIds":["R2"]}}`)},
 
 	{"REST send", "POST /a/message:send?key=secret", `{"message":{"taskId":"T","contextId":"C"}}`, Send, V1, "POST /a/message:send", `{"tenant":"a","message":{"taskId":"T2","contextId":"C2"}}`},
 	{"REST get", "GET /tasks/T/?history_length=3&key=secret&tenant=a", "", Get, V1, "GET /a/tasks/T2?historyLength=3", ""},
@@ -58,15 +60,15 @@ var requests = []struct {
 	{"REST push list", "GET /tasks/T/pushNotificationConfigs?pageSize=5", "", PushList, V1, "GET /tasks/T2/pushNotificationConfigs?pageSize=5", ""},
 	{"REST card", "GET /extendedAgentCard", "", ExtendedCard, V1, "GET /extendedAgentCard", ""},
 
-	{"P03 send", "POST /v1/message:send", `{"request":{"taskId":"T","content":[{"text":"hi"}]},"configuration":{"push_notification":{"url":"U"}}}`,
-		Send, P03, "POST /v1/message:send", `{"message":{"taskId":"T2","content":[{"text":"hi"}]},"configuration":{"pushNotification":{"url":"U2"}}}`},
-	{"P03 cancel", "POST /v1/tasks/T:cancel", `{"name":"tasks/T"}`, Cancel, P03, "POST /v1/tasks/T2:cancel", `{"name":"tasks/T2"}`},
-	{"P03 push create", "POST /v1/tasks/T/pushNotificationConfigs", `{"parent":"tasks/T","configId":"P","config":{"name":"tasks/T/pushNotificationConfigs/P","pushNotificationConfig":{"url":"U"}}}`,
-		PushCreate, P03, "POST /v1/tasks/T2/pushNotificationConfigs", `{"parent":"tasks/T2","configId":"P","config":{"name":"tasks/T2/pushNotificationConfigs/P","pushNotificationConfig":{"id":"P","url":"U2"}}}`},
-	{"P03 bare push create", "POST /v1/tasks/T/pushNotificationConfigs", `{"pushNotificationConfig":{"id":"P","url":"U"}}`,
-		PushCreate, P03, "POST /v1/tasks/T2/pushNotificationConfigs", `{"name":"tasks/T2/pushNotificationConfigs/P","pushNotificationConfig":{"id":"P","url":"U2"}}`},
-	{"P03 push get", "GET /v1/tasks/T/pushNotificationConfigs/P", "", PushGet, P03, "GET /v1/tasks/T2/pushNotificationConfigs/P", ""},
-	{"P03 card", "GET /v1/card", "", ExtendedCard, P03, "GET /v1/card", ""},
+	{"REST03 send", "POST /v1/message:send", `{"request":{"taskId":"T","content":[{"text":"hi"}]},"configuration":{"push_notification":{"url":"U"}}}`,
+		Send, REST03, "POST /v1/message:send", `{"message":{"taskId":"T2","content":[{"text":"hi"}]},"configuration":{"pushNotification":{"url":"U2"}}}`},
+	{"REST03 cancel", "POST /v1/tasks/T:cancel", `{"name":"tasks/T"}`, Cancel, REST03, "POST /v1/tasks/T2:cancel", `{"name":"tasks/T2"}`},
+	{"REST03 push create", "POST /v1/tasks/T/pushNotificationConfigs", `{"parent":"tasks/T","configId":"P","config":{"name":"tasks/T/pushNotificationConfigs/P","pushNotificationConfig":{"url":"U"}}}`,
+		PushCreate, REST03, "POST /v1/tasks/T2/pushNotificationConfigs", `{"parent":"tasks/T2","configId":"P","config":{"name":"tasks/T2/pushNotificationConfigs/P","pushNotificationConfig":{"id":"P","url":"U2"}}}`},
+	{"REST03 bare push create", "POST /v1/tasks/T/pushNotificationConfigs", `{"pushNotificationConfig":{"id":"P","url":"U"}}`,
+		PushCreate, REST03, "POST /v1/tasks/T2/pushNotificationConfigs", `{"name":"tasks/T2/pushNotificationConfigs/P","pushNotificationConfig":{"id":"P","url":"U2"}}`},
+	{"REST03 push get", "GET /v1/tasks/T/pushNotificationConfigs/P", "", PushGet, REST03, "GET /v1/tasks/T2/pushNotificationConfigs/P", ""},
+	{"REST03 card", "GET /v1/card", "", ExtendedCard, REST03, "GET /v1/card", ""},
 }
 
 func renamed(q *Request) *Request {
@@ -153,7 +155,7 @@ func TestAmbiguousRequestsAreRefused(t *testing.T) {
 		{"POST /", part(`"file":{"uri":"u"},"mediaType":"SECRET"`), CodeInvalidParams, "both inside and outside", nil},
 		{"POST /", part(`"kind":"text","file":{"uri":"SECRET"}`), CodeInvalidParams, "kind is not that of its content", nil},
 		{"POST /", part(`"data":` + strings.Repeat("[", 100) + strings.Repeat("]", 100)), CodeRefused, "nested too deeply", nil},
-		{"POST /", message(`"x":[` + strings.Repeat("0,", maxNodes) + `0]`), CodeRefused, "JSON values", nil},
+		{"POST /", message(`"x":[` + strings.Repeat("0,", jsontree.MaxNodes) + `0]`), CodeRefused, "JSON values", nil},
 		{"POST /", rpc("SendMessage", `{"message":{},"configuration":{"taskPushNotificationConfig":{"taskId":"SECRET","url":"u"}}}`), CodeInvalidParams, "names a task that the message does not", nil},
 		{"POST /", rpc("SendMessage", `{"message":{},"configuration":{"taskPushNotificationConfig":{"url":"u"},"pushNotification":{"url":"SECRET"}}}`), CodeInvalidParams, "two spellings", nil},
 		{"POST /", rpc(string(PushCreate), `{"taskId":"T","url":"u","config":{"url":"SECRET"}}`), CodeInvalidParams, "webhook is named twice", nil},
@@ -234,7 +236,7 @@ func TestList(t *testing.T) {
 			t.Fatalf("%s: got %+v, %v", r.URL, q, err)
 		}
 		get, err := decode(upstream(t, q.GetFor("T")))
-		if err != nil || get.Op != Get || get.TaskID != "T" || get.rest.get("historyLength").str() != "2" {
+		if err != nil || get.Op != Get || get.TaskID != "T" || get.rest.Get("historyLength").Text() != "2" {
 			t.Errorf("%s: the row's request is %+v, %v", r.URL, get, err)
 		}
 	}
@@ -290,8 +292,8 @@ func TestAHeldCallIsSentAsItWasStored(t *testing.T) {
 	if out.URL.Path != "/a/message:stream" {
 		t.Errorf("sent to %s", out.URL)
 	}
-	wantJSON(t, string(readBody(out)), string(q.params().json()))
-	if held.Answering(call(JSONRPC, J03, Get)) != nil {
+	wantJSON(t, string(readBody(out)), string(q.params().JSON()))
+	if held.Answering(call(JSONRPC, JSONRPC03, Get)) != nil {
 		t.Error("a 1.0 message answers a 0.3 call")
 	}
 	e := q.Clone()

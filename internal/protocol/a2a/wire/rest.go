@@ -11,7 +11,7 @@ import (
 
 // restPath returns the pattern of an operation's path, less any tenant and prefix.
 func restPath(op Op, d Dialect) string {
-	if op == ExtendedCard && d == P03 {
+	if op == ExtendedCard && d == REST03 {
 		return "/card"
 	}
 	return operations[op].path
@@ -23,7 +23,7 @@ func (q *Request) route(verb, path string, v1 bool) {
 	path = strings.TrimSuffix(path, "/")
 	q.verb = verb
 	if rest, ok := strings.CutPrefix(path, "/v1/"); ok && !v1 {
-		q.Dialect = P03
+		q.Dialect = REST03
 		q.match("/" + rest)
 	} else if !q.match(path) {
 		if tenant, rest, ok := strings.Cut(strings.TrimPrefix(path, "/"), "/"); ok && q.match("/"+rest) {
@@ -105,7 +105,7 @@ func (q *Request) decodeREST(r *http.Request, body []byte, depth int) (*node, er
 	params := object()
 	if r.Method == http.MethodPost && len(body) > 0 {
 		var err error
-		if params, err = parseBody(r, body, depth); err != nil || !params.is('{') {
+		if params, err = parseBody(r, body, depth); err != nil || !params.Is('{') {
 			return params, err
 		}
 	}
@@ -143,9 +143,9 @@ func (q *Request) readQuery(query url.Values, params *node) error {
 			if err != nil {
 				return &shapeError{s[i].spellings[0], "must be true or false"}
 			}
-			params.set(boolean(name, b))
+			params.Set(boolean(name, b))
 		default:
-			params.set(text(name, value))
+			params.Set(text(name, value))
 		}
 	}
 	return nil
@@ -160,7 +160,7 @@ func (q *Request) restTarget(out *http.Request) error {
 	// Escaping leaves no brace in an id, so neither is replaced twice.
 	path = strings.Replace(path, "{task}", url.PathEscape(q.TaskID), 1)
 	path = strings.Replace(path, "{config}", url.PathEscape(q.ConfigID), 1)
-	if q.Dialect == P03 {
+	if q.Dialect == REST03 {
 		path = "/v1" + path
 	} else if q.Tenant != "" {
 		path = "/" + url.PathEscape(q.Tenant) + path
@@ -173,10 +173,10 @@ func (q *Request) restTarget(out *http.Request) error {
 	if q.Op == Subscribe && q.verb == http.MethodGet {
 		out.Method = http.MethodGet
 	}
-	if out.Method != http.MethodPost && q.rest != nil && q.rest.first != nil {
+	if out.Method != http.MethodPost && q.rest != nil && q.rest.First() != nil {
 		query := u.Query()
-		for c := range q.rest.children() {
-			query.Set(c.name, c.str())
+		for c := range q.rest.Children() {
+			query.Set(c.Name(), c.Text())
 		}
 		u.RawQuery = query.Encode()
 	}

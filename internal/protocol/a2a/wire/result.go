@@ -15,23 +15,23 @@ func (r *Reply) decode(data []byte) (*Event, error) {
 	if ok && len(data) == 0 && r.op == PushDelete {
 		return r.result(nil)
 	}
-	n, err := r.mender.parse(data, r.lim.Depth)
+	n, err := r.mender.Parse(data, parseOptions(r.lim.Depth))
 	if err != nil {
 		return nil, fmt.Errorf("the reply: %w", err)
 	}
-	result, failure := n, n.get("error")
+	result, failure := n, n.Get("error")
 	switch {
 	case r.binding == JSONRPC:
-		result = n.get("result")
-	case failure.is('{') && bareKind(n) == KindOther, n.get("message").is('"') && bareKind(n) == KindOther:
+		result = n.Get("result")
+	case failure.Is('{') && bareKind(n) == KindOther, n.Get("message").Is('"') && bareKind(n) == KindOther:
 		result, failure = nil, n
 	default:
 		failure = nil
 	}
 	switch {
-	case failure.is('{') && (ok || status >= http.StatusBadRequest):
+	case failure.Is('{') && (ok || status >= http.StatusBadRequest):
 		return r.agentError(failure)
-	case !ok || failure != nil && !failure.is('n'):
+	case !ok || failure != nil && !failure.Is('n'):
 		return nil, errors.New("the reply is neither a result nor an error of A2A")
 	}
 	return r.result(result)
@@ -44,10 +44,10 @@ func (r *Reply) agentError(body *node) (*Event, error) {
 		e.Status = r.resp.StatusCode
 	}
 	about := body
-	if r.binding == REST && body.get("error").is('{') {
-		about = body.get("error")
+	if r.binding == REST && body.Get("error").Is('{') {
+		about = body.Get("error")
 	}
-	code, _ := strconv.Atoi(about.get("code").str())
+	code, _ := strconv.Atoi(about.Get("code").Text())
 	is := func(form errorForm) bool {
 		switch r.binding {
 		case GRPC:
@@ -90,10 +90,10 @@ func (r *Reply) result(n *node) (*Event, error) {
 	case PushDelete:
 		return &Event{Kind: KindEmpty, Dialect: d}, nil
 	case ExtendedCard:
-		if !n.is('{') {
+		if !n.Is('{') {
 			return nil, errors.New("the result is not a card")
 		}
-		return &Event{Kind: KindCard, Dialect: d, Card: n.json()}, nil
+		return &Event{Kind: KindCard, Dialect: d, Card: n.JSON()}, nil
 	}
 	return extensionResult(n, d)
 }
@@ -104,9 +104,9 @@ func extensionResult(n *node, d Dialect) (*Event, error) {
 	if n == nil {
 		return nil, errors.New("the reply has no result")
 	}
-	isEvent := bareKind(n) == KindTask || bareKind(n) != KindOther && n.get("kind") != nil
-	for c := range n.children() {
-		if i, _ := wrapperShape.find(c.name); i >= 0 && c.is('{') {
+	isEvent := bareKind(n) == KindTask || bareKind(n) != KindOther && n.Get("kind") != nil
+	for c := range n.Children() {
+		if i, _ := wrapperShape.find(c.Name()); i >= 0 && c.Is('{') {
 			isEvent = true
 		}
 	}
@@ -114,7 +114,7 @@ func extensionResult(n *node, d Dialect) (*Event, error) {
 		return decodeEvent(n, d)
 	}
 	e := &Event{Kind: KindOther, Dialect: d, body: n}
-	if !n.is('{') {
+	if !n.Is('{') {
 		return e, nil
 	}
 	return e, e.read()
@@ -125,14 +125,14 @@ func (r *Reply) configs(n *node) (*Event, error) {
 	if r.op != PushList {
 		n = array(member("", cmp.Or(n, boolean("", false))))
 	}
-	if !n.is('{') { // J03 returns a bare array, and Go's is null when it is empty
+	if !n.Is('{') { // JSONRPC03 returns a bare array, and Go's is null when it is empty
 		n = object(member("configs", n))
 	}
 	if err := s.configs.check(n); err != nil {
 		return nil, err
 	}
-	e := &Event{Kind: KindPushConfigs, Dialect: r.dialect, body: object(member("nextPageToken", n.get("nextPageToken")))}
-	for c := range n.get("configs").children() {
+	e := &Event{Kind: KindPushConfigs, Dialect: r.dialect, body: object(member("nextPageToken", n.Get("nextPageToken")))}
+	for c := range n.Get("configs").Children() {
 		var found names
 		if err := found.lift(c); err != nil {
 			return nil, err

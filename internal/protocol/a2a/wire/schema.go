@@ -12,7 +12,7 @@ type schema struct {
 	configs   shape // a page of push configurations
 }
 
-var schemas = [...]*schema{newSchema(V1), newSchema(J03), newSchema(P03)}
+var schemas = [...]*schema{newSchema(V1), newSchema(JSONRPC03), newSchema(REST03)}
 
 func str(r role, names ...string) field          { return newField('"', r, nil, names...) }
 func obj(r role, s shape, names ...string) field { return newField('{', r, s, names...) }
@@ -20,8 +20,8 @@ func flag(name string) field                     { return newField('t', roleKnow
 func loose(names ...string) field                { return newField(0, roleKnown, nil, names...) }
 
 // spelt returns the dialect's name for a field, followed by the others'.
-func spelt(d Dialect, v1, j03, p03 string) []string {
-	return []string{pick(d, v1, j03, p03), v1, j03, p03}
+func spelt(d Dialect, v1, rpc03, rest03 string) []string {
+	return []string{pick(d, v1, rpc03, rest03), v1, rpc03, rest03}
 }
 
 var (

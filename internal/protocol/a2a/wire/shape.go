@@ -8,15 +8,18 @@ import (
 	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A role is what a value means, whatever the dialect calls it.
-type role uint8
+type role = jsontree.Tag
 
 const (
 	roleUnknown role = iota // no shape describes it: it passes through
 	roleKnown
-	roleTag // kind or state: hopguard acts on its value
+	roleNull // a known field that is null, which is the same as absent
+	roleTag  // kind or state: hopguard acts on its value
 	roleMessage
 	roleArtifact
 	rolePart
@@ -100,33 +103,35 @@ func (e *shapeError) Error() string { return e.path + " " + e.problem }
 // check gives each known member of n its role and the dialect's own spelling,
 // and drops those that are null.
 func (s shape) check(n *node) error {
-	if err := n.open(); err != nil {
+	if err := n.Open(); err != nil {
 		return err
 	}
 	var seen uint64
-	for link := &n.first; *link != nil; {
-		c := *link
-		if i, legal := s.find(c.name); i >= 0 {
-			f := &s[i]
-			c.name, c.quoteName = f.spellings[0], false
-			// Go matches "TaskID" and Python takes the later of "taskId" and
-			// "task_id": either would let one id be checked and another used.
-			if !legal {
-				return &shapeError{c.name, "is written in the wrong case"}
-			}
-			if seen&(1<<i) != 0 {
-				return &shapeError{c.name, "is given in two spellings"}
-			}
-			seen |= 1 << i
-			if c.kind == 'n' && c.name != "data" {
-				*link = c.next
-				continue
-			}
-			if err := f.check(c); err != nil {
-				return within(c.name, err)
-			}
+	hasNull := false
+	for c := range n.Children() {
+		i, legal := s.find(c.Name())
+		if i < 0 {
+			continue
 		}
-		link = &c.next
+		f := &s[i]
+		c.Rename(f.spellings[0])
+		// Go matches "TaskID" and Python takes the later of "taskId" and
+		// "task_id": either would let one id be checked and another used.
+		if !legal {
+			return &shapeError{c.Name(), "is written in the wrong case"}
+		}
+		if seen&(1<<i) != 0 {
+			return &shapeError{c.Name(), "is given in two spellings"}
+		}
+		seen |= 1 << i
+		if c.Is('n') && c.Name() != "data" {
+			c.Tag, hasNull = roleNull, true
+		} else if err := f.check(c); err != nil {
+			return within(c.Name(), err)
+		}
+	}
+	if hasNull {
+		n.Remove(func(c *node) bool { return c.Tag == roleNull })
 	}
 	return nil
 }
@@ -142,11 +147,11 @@ func (f *field) check(n *node) error {
 	if !f.list {
 		return f.checkOne(n)
 	}
-	if n.kind != '[' {
+	if n.Kind() != '[' {
 		return &shapeError{problem: "must be an array"}
 	}
-	n.role = roleKnown
-	for c := range n.children() {
+	n.Tag = roleKnown
+	for c := range n.Children() {
 		if err := f.checkOne(c); err != nil {
 			return err
 		}
@@ -160,14 +165,14 @@ const maxID = 512
 var kindNames = map[jsontext.Kind]string{'"': "a string", '{': "an object", 't': "true or false"}
 
 func (f *field) checkOne(n *node) error {
-	if f.kind != 0 && f.kind != n.kind && (f.kind != 't' || n.kind != 'f') {
+	if f.kind != 0 && f.kind != n.Kind() && (f.kind != 't' || n.Kind() != 'f') {
 		return &shapeError{problem: "must be " + kindNames[f.kind]}
 	}
-	n.role = f.role
+	n.Tag = f.role
 	if f.role >= roleTask && f.role <= roleConfig {
-		return checkID(n.str())
+		return checkID(n.Text())
 	}
-	if f.shape == nil || n.kind != '{' {
+	if f.shape == nil || n.Kind() != '{' {
 		return nil
 	}
 	if err := f.shape.check(n); err != nil || f.role != rolePart {
@@ -187,42 +192,33 @@ func checkID(id string) error {
 // which would then get past the checks on files.
 func checkPart(n *node) error {
 	contents, kind := 0, ""
-	for c := range n.children() {
-		switch c.name {
+	for c := range n.Children() {
+		switch c.Name() {
 		case "text":
 			contents, kind = contents+1, "text"
 		case "data":
-			if c.kind != 'n' {
+			if c.Kind() != 'n' {
 				contents, kind = contents+1, "data"
 			}
 		case "file", "url", "raw":
 			contents, kind = contents+1, "file"
 		}
 	}
-	file := n.get("file")
-	if contents > 1 || file.withRole(roleBytes) != nil && fileURL(file) != nil {
+	file := n.Get("file")
+	if contents > 1 || file.Tagged(roleBytes) != nil && fileURL(file) != nil {
 		return &shapeError{problem: "has a part with two contents"}
 	}
-	if file != nil && (n.get("mediaType") != nil || n.get("filename") != nil) {
+	if file != nil && (n.Get("mediaType") != nil || n.Get("filename") != nil) {
 		return &shapeError{problem: "has a part that describes its file both inside and outside file"}
 	}
 	if contents == 0 {
 		return nil
 	}
-	if tag := n.get("kind"); tag != nil && tag.str() != kind {
+	if tag := n.Get("kind"); tag != nil && tag.Text() != kind {
 		return &shapeError{problem: "has a part whose kind is not that of its content"}
 	}
 	if kind != "data" {
-		n.take("data") // null is a value of data only where it stands alone
-	}
-	return nil
-}
-
-func (n *node) withRole(r role) *node {
-	for c := range n.children() {
-		if c.role == r {
-			return c
-		}
+		n.Take("data") // null is a value of data only where it stands alone
 	}
 	return nil
 }

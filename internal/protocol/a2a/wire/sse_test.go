@@ -75,7 +75,7 @@ func TestAnEndlessEventIsCutOff(t *testing.T) {
 func TestFaultsInStreams(t *testing.T) {
 	f := &Fault{Code: CodeTaskNotFound}
 	for _, b := range []Binding{JSONRPC, REST, GRPC} {
-		for _, before := range [][]*Event{nil, {NewTask(V1, "T", "C", StateWorking, "")}} {
+		for _, before := range [][]*Event{nil, {NewTask(V1, "T", "C", StateWorking, nil)}} {
 			q, rec := call(b, V1, Subscribe), httptest.NewRecorder()
 			w := NewWriter(rec, q)
 			for _, e := range before {
@@ -84,7 +84,7 @@ func TestFaultsInStreams(t *testing.T) {
 				}
 			}
 			w.Fail(f)
-			if w.Send(NewTask(V1, "T", "C", StateWorking, "")) == nil {
+			if w.Send(NewTask(V1, "T", "C", StateWorking, nil)) == nil {
 				t.Errorf("%v: an event followed the error", b)
 			}
 			w.Close()
@@ -103,7 +103,7 @@ func TestAnEmojiCutBetweenChunksIsRejoined(t *testing.T) {
 	}
 	all, err := events(call(REST, V1, Stream), response(200, typeSSE, strings.NewReader(stream.String())), limits)
 	for _, e := range all {
-		for h := range e.Holders() {
+		for h := range e.Containers() {
 			for p := range h.Parts() {
 				got.WriteString(p.Text())
 			}

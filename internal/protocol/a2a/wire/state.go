@@ -31,11 +31,11 @@ func (s State) Interrupted() bool { return s == StateInputRequired || s == State
 
 func (s State) spell(d Dialect) string {
 	switch {
-	case d == J03:
+	case d == JSONRPC03:
 		return string(s)
 	case s == StateUnknown:
 		return "TASK_STATE_UNSPECIFIED"
-	case s == StateCanceled && d == P03:
+	case s == StateCanceled && d == REST03:
 		return "TASK_STATE_CANCELLED"
 	}
 	return "TASK_STATE_" + strings.ToUpper(strings.ReplaceAll(string(s), "-", "_"))
@@ -48,7 +48,7 @@ var states = func() map[string]State {
 		StateUnknown, StateSubmitted, StateWorking, StateCompleted, StateFailed,
 		StateCanceled, StateInputRequired, StateRejected, StateAuthRequired,
 	} {
-		for _, spelling := range []string{s.spell(V1), s.spell(J03), s.spell(P03), strconv.Itoa(number)} {
+		for _, spelling := range []string{s.spell(V1), s.spell(JSONRPC03), s.spell(REST03), strconv.Itoa(number)} {
 			all[spelling] = s
 		}
 	}

@@ -22,10 +22,10 @@ func (q *Request) Upstream(ctx context.Context, endpoint *url.URL) (*http.Reques
 	var err error
 	switch q.Binding {
 	case JSONRPC:
-		body = q.rpcCall().json()
+		body = q.rpcCall().JSON()
 	case REST:
 		if err = q.restTarget(&out); out.Method == http.MethodPost {
-			body = q.params().json()
+			body = q.params().JSON()
 		}
 	case GRPC:
 		u.Path, u.RawPath, u.RawQuery = grpcService+string(q.Op), "", ""
@@ -49,7 +49,7 @@ var rpcVersion = []byte(`"2.0"`)
 
 func (q *Request) rpcCall() *node {
 	method := string(q.Op)
-	if o := operations[q.Op]; o != nil && q.Dialect == J03 {
+	if o := operations[q.Op]; o != nil && q.Dialect == JSONRPC03 {
 		method = o.method03
 	}
 	var id *node
@@ -57,8 +57,8 @@ func (q *Request) rpcCall() *node {
 		id = literal("id", q.id)
 	}
 	params := member("params", q.params())
-	if q.Op == ExtendedCard && q.Dialect == J03 && params.first == nil {
+	if q.Op == ExtendedCard && q.Dialect == JSONRPC03 && params.First() == nil {
 		params = nil // that method has none
 	}
-	return q.envelope.with(literal("jsonrpc", rpcVersion), id, text("method", method), params)
+	return q.envelope.With(literal("jsonrpc", rpcVersion), id, text("method", method), params)
 }

@@ -11,7 +11,7 @@ func scrub(s string) string { return strings.ReplaceAll(s, "BAD", "") }
 // cleanAll applies clean to an event by every way that the walk offers.
 func cleanAll(e *Event, clean func(string) string) error {
 	err := e.Strings(clean)
-	for h := range e.Holders() {
+	for h := range e.Containers() {
 		err = errors.Join(err, h.Strings(clean))
 		for p := range h.Parts() {
 			err = errors.Join(err, p.Strings(clean))
@@ -59,13 +59,13 @@ func TestCleaningCannotChangeWhatWasChecked(t *testing.T) {
 }
 
 func TestEditingParts(t *testing.T) {
-	q := call(JSONRPC, J03, Subscribe)
+	q := call(JSONRPC, JSONRPC03, Subscribe)
 	e := oneEvent(t, q, jsonResponse(200, result(`{"kind":"artifact-update","taskId":"T","append":true,"metadata":{"adk_x":1},"artifact":{"artifactId":"A","metadata":{"adk_x":1},"parts":[
 		{"kind":"text","text":"a\"","metadata":{"label":"forged","adk_x":1,"b":2}},{"kind":"data","data":{}},{"kind":"file","file":{"bytes":"AA==","mimeType":"text/html"}}]}}`)))
 	adk := func(key string) bool { return strings.HasPrefix(key, "adk_") }
 	e.DropMetadata(adk)
 	e.SetChunk(false, true)
-	for h := range e.Holders() {
+	for h := range e.Containers() {
 		h.DropMetadata(adk)
 		var kept []Part
 		for p := range h.Parts() {
@@ -85,9 +85,9 @@ func TestEditingParts(t *testing.T) {
 			}
 			kept = append(kept, p)
 		}
-		h.SetParts(append(kept, NewTextPart(J03, "end"))...)
+		h.SetParts(append(kept, NewTextPart(JSONRPC03, "end"))...)
 	}
-	got := string(e.body.json())
+	got := string(e.body.JSON())
 	wantJSON(t, got, `{"kind":"artifact-update","taskId":"T","append":false,"lastChunk":true,"metadata":{},"artifact":{"artifactId":"A","metadata":{},"parts":[
 		{"kind":"text","text":"<\na\"\u2028>","metadata":{"label":"BAD","b":2}},
 		{"kind":"file","file":{"bytes":"AA==","mimeType":"text/plain","name":"AAA=="},"metadata":{"label":"BAD"}},{"kind":"text","text":"end"}]}}`)

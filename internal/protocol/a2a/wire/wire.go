@@ -8,6 +8,8 @@ package wire
 import (
 	"errors"
 	"io"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A Binding is the transport that carries a call.
@@ -28,15 +30,15 @@ type Dialect uint8
 
 // The dialects of A2A.
 const (
-	V1  Dialect = iota // 1.0, on every binding
-	J03                // 0.3 on JSON-RPC
-	P03                // 0.3 on REST
+	V1        Dialect = iota // 1.0, on every binding
+	JSONRPC03                // 0.3 on JSON-RPC
+	REST03                   // 0.3 on REST
 )
 
 // Version returns the dialect's protocol version, as in the A2A-Version header.
 func (d Dialect) Version() string { return pick(d, "1.0", "0.3", "0.3") }
 
-func pick[T any](d Dialect, v1, j03, p03 T) T { return [...]T{v1, j03, p03}[d] }
+func pick[T any](d Dialect, v1, rpc03, rest03 T) T { return [...]T{v1, rpc03, rest03}[d] }
 
 // An Op is an operation under its 1.0 name, or the JSON-RPC method of an extension.
 type Op string
@@ -109,7 +111,7 @@ func (l Limits) meter(body io.Reader, size int64) (io.Reader, error) {
 // Errors of a reply that a caller can act on. Any other means that the agent
 // broke off or answered garbage.
 var (
-	ErrTooLarge   = errors.New("past the size limit")
+	ErrTooLarge   = jsontree.ErrTooLarge
 	ErrCredential = errors.New("the agent refused its credential")
 )
 

@@ -3,8 +3,8 @@ package wire
 import (
 	"cmp"
 	"errors"
+	"io"
 	"net/http"
-	"sync"
 )
 
 // A Writer answers a request in its binding and dialect.
@@ -36,29 +36,19 @@ func (w *Writer) Send(e *Event) error {
 	}
 	w.ended = !w.streaming || e.Kind == KindError
 
-	buf := buffers.Get().(*[]byte)
-	enc := encoder{buf: (*buf)[:0], w: w.w}
+	var err error
 	switch {
 	case e.Kind == KindKeepAlive:
-		enc.buf = append(enc.buf, ": keep-alive\n\n"...)
+		_, err = io.WriteString(w.w, ": keep-alive\n\n")
 	case !w.streaming:
-		enc.value(w.envelope(e))
+		err = w.envelope(e).Write(w.w, "", "")
+	case e.Kind == KindError:
+		err = w.envelope(e).Write(w.w, "event: error\ndata: ", "\n\n")
 	default:
-		if e.Kind == KindError {
-			enc.buf = append(enc.buf, "event: error\n"...)
-		}
-		enc.buf = append(enc.buf, "data: "...)
-		enc.value(w.envelope(e))
-		enc.buf = append(enc.buf, "\n\n"...)
+		err = w.envelope(e).Write(w.w, "data: ", "\n\n")
 	}
-	enc.flush()
-	if *buf = enc.buf; cap(enc.buf) <= 4*largeValue {
-		buffers.Put(buf)
-	}
-	return cmp.Or(enc.err, w.flush())
+	return cmp.Or(err, w.flush())
 }
-
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Fail answers with a fault: as the whole reply if nothing has been sent, and
 // otherwise as the stream's last event.
@@ -156,7 +146,7 @@ func (w *Writer) payload(e *Event) *node {
 		if op.Extension() {
 			return e.asItCame()
 		}
-		if d != J03 && (op.Sends() || op.Streams()) {
+		if d != JSONRPC03 && (op.Sends() || op.Streams()) {
 			return e.wrapped()
 		}
 	case KindPushConfigs:
@@ -177,9 +167,9 @@ func (w *Writer) configs(e *Event) *node {
 	}
 	switch {
 	case w.q.Op != PushList:
-		return cmp.Or(array(configs...).first, object())
-	case d == J03:
+		return cmp.Or(array(configs...).First(), object())
+	case d == JSONRPC03:
 		return array(configs...)
 	}
-	return e.body.with(member("configs", array(configs...)))
+	return e.body.With(member("configs", array(configs...)))
 }

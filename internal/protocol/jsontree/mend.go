@@ -1,4 +1,4 @@
-package wire
+package jsontree
 
 import (
 	"bytes"
@@ -8,11 +8,14 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// A mender parses what an agent wrote. JavaScript cuts strings by UTF-16 unit, so
-// a streaming agent may end one text with half an emoji and start the next with
-// the other half. The first half is moved across, where the cleaner sees the
-// whole character. Any other invalid text becomes U+FFFD.
-type mender struct {
+// A Mender parses the messages of one reply, and repairs invalid text where Parse
+// would refuse it. JavaScript cuts strings by UTF-16 unit, so a streaming server
+// may end one member named "text" with half an emoji and start the next with the
+// other half. The Mender moves the first half across, so that whoever checks the
+// text sees the whole character. Any other invalid text becomes U+FFFD.
+//
+// The zero Mender is ready to use.
+type Mender struct {
 	half string // the escape of a high surrogate that waits for its low one
 }
 
@@ -23,19 +26,21 @@ var (
 	lowSurrogate  = regexp.MustCompile(`(?i)^\\ud[c-f]`)
 )
 
-func (m *mender) parse(src []byte, depth int) (*node, error) {
-	n, err := parse(src, depth, allLevels)
-	if !errors.Is(err, errSyntax) {
+// Parse reads the next message of the reply.
+func (m *Mender) Parse(src []byte, o Options) (*Node, error) {
+	n, err := Parse(src, o)
+	if !errors.Is(err, ErrSyntax) {
 		return n, err
 	}
 	mended, invalid := jsontext.AppendFormat(nil, m.rejoin(src), jsontext.AllowInvalidUTF8(true))
 	if invalid != nil {
 		return nil, err
 	}
-	return parse(mended, depth, allLevels)
+	return Parse(mended, o)
 }
 
-func (m *mender) rejoin(src []byte) []byte {
+// rejoin returns src with the halves of each surrogate pair in the same text.
+func (m *Mender) rejoin(src []byte) []byte {
 	dec := jsontext.NewDecoder(bytes.NewBuffer(src), jsontext.AllowInvalidUTF8(true))
 	var out []byte
 	copied := 0
