@@ -13,9 +13,12 @@ import (
 	"github.com/hopguard/hopguard/e2e/harness"
 )
 
-func startWithPolicy(t *testing.T, rules string) (*harness.Proxy, *harness.Agent) {
-	agent := harness.NewMock(t)
-	return harness.New(t).Write("policies/rules.rego", "package hopguard\n"+rules).Configure(`
+func startWithPolicy(t *testing.T, rules string, data ...string) (*harness.Proxy, *harness.Agent) {
+	agent, p := harness.NewMock(t), harness.New(t)
+	for _, yaml := range data {
+		p.Write("policies/data.yaml", yaml)
+	}
+	return p.Write("policies/rules.rego", "package hopguard\n"+rules).Configure(`
 		policies: ./policies
 		agents:
 		  expense: {url: ` + agent.URL + `, uses: [read, write]}
@@ -58,7 +61,7 @@ drop_scopes contains "write" if input.subject.claims.sub == "intern"`)
 
 func TestPolicyReloads(t *testing.T) {
 	t.Parallel()
-	p, agent := startWithPolicy(t, `deny contains "blocked" if input.subject.id in data.blocked`)
+	p, agent := startWithPolicy(t, `deny contains "blocked" if input.subject.id in data.blocked`, "blocked: []")
 	alice := p.As("alice", "expense")
 	before := alice.Send("hi").OK(t)
 

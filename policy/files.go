@@ -4,16 +4,21 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"hash"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/bundle"
 	"github.com/open-policy-agent/opa/v1/loader"
 )
 
@@ -33,7 +38,7 @@ func locate(path string) (dir, name string, err error) {
 
 // hidden leaves out editors' lock files, .git, and the second copy of every
 // file that Kubernetes keeps in a mounted ConfigMap.
-func hidden(_ string, info fs.FileInfo, depth int) bool {
+func hidden(info fs.FileInfo, depth int) bool {
 	return depth > 0 && strings.HasPrefix(info.Name(), ".")
 }
 
@@ -45,14 +50,18 @@ type hashingFS struct {
 
 func (h hashingFS) ReadFile(name string) ([]byte, error) {
 	raw, err := fs.ReadFile(h.FS, name)
+	if err != nil {
+		return nil, err
+	}
 	raw = trimBOM(raw)
 	h.sum.Write(appendKey(appendKey(nil, name), raw))
-	return raw, err
+	return raw, nil
 }
 
 func trimBOM(raw []byte) []byte { return bytes.TrimPrefix(raw, []byte("\uFEFF")) }
 
-// readProgram loads the operator's files as `opa test` would.
+// readProgram loads the operator's files as `opa test` would, and obeys the
+// manifest of a bundle that was unpacked among them.
 func readProgram(path string) (*program, error) {
 	dir, name, err := locate(path)
 	if err != nil {
@@ -60,11 +69,30 @@ func readProgram(path string) (*program, error) {
 	}
 	p := &program{dir: dir}
 	files := hashingFS{os.DirFS(dir), sha256.New()}
-	loaded, err := loader.NewFileLoader().WithFS(files).Filtered([]string{name}, hidden)
-	if err != nil {
-		return nil, p.located(err)
+	// OPA's loader would read a folder's Rego without regard to its manifest, so
+	// it is left only the data files and the packed bundles.
+	var regoFiles []string
+	loaded, err := loader.NewFileLoader().WithFS(files).Filtered([]string{name}, func(file string, info fs.FileInfo, depth int) bool {
+		if hidden(info, depth) {
+			return true
+		}
+		isRego := !info.IsDir() && filepath.Ext(file) == bundle.RegoExt
+		if isRego {
+			regoFiles = append(regoFiles, file)
+		}
+		return isRego
+	})
+	mistakes := []error{p.located(err)}
+	modules := map[string]*ast.Module{}
+	for _, file := range regoFiles {
+		modules[file], err = parseModule(files, file)
+		mistakes = append(mistakes, p.located(err))
 	}
-	p.modules, p.sum = loaded.ParsedModules(), [sha256.Size]byte(files.sum.Sum(nil))
+	if err := errors.Join(mistakes...); err != nil {
+		return nil, err
+	}
+	maps.Copy(modules, loaded.ParsedModules())
+	p.modules, p.sum = modules, [sha256.Size]byte(files.sum.Sum(nil))
 	if err := p.compile(loaded.Documents, operatorRules); err != nil {
 		return nil, err
 	}
@@ -100,7 +128,8 @@ func Watch(ctx context.Context, o Options, log *slog.Logger) (current func() *En
 			// Wait until the files are still: half a copy may be valid Rego with
 			// some deny rules missing.
 			before := seen
-			if seen = stamp(o.Path); seen != before || seen == tried {
+			seen = stamp(o.Path)
+			if seen != before || seen == tried {
 				continue
 			}
 			next, err := Load(o)
@@ -128,7 +157,7 @@ func stamp(path string) string {
 	}
 	var b strings.Builder
 	_, err = loader.FilteredPathsFS(os.DirFS(dir), []string{name}, func(file string, info fs.FileInfo, depth int) bool {
-		skip := hidden(file, info, depth)
+		skip := hidden(info, depth) && !slices.Contains(manifestNames, info.Name())
 		if !skip && !info.IsDir() {
 			fmt.Fprintln(&b, file, info.Size(), info.Mode(), info.ModTime().UnixNano())
 		}

@@ -69,6 +69,7 @@ drop_scopes contains "expense:approve" if input.caller == "travel"`
 		"escaped claim":      {design, `{"chain":["travel"],"subject":{"claims":{"gr\u006fups":["contractors"]}}}`, "[] [contractors may not delegate] [] []"},
 		"hold":               {design, `{"message":{"data":[{"amount":1000.5}]}}`, "[] [] [over 1000] []"},
 		"20 digits":          {`deny contains "x" if input.message.data[0] == 12345678901234567891`, `{"message":{"data":[12345678901234567890]}}`, "[] [] [] []"},
+		"media type":         {`deny contains "x" if input.message.files[_].media_type == "text/html"`, `{"message":{"files":[{"media_type":" TEXT/Html ; x=1"}]}}`, "[] [x] [] []"},
 		"only sends wait":    {`hold contains "x"`, `{"operation":"GetTask"}`, "[] [] [] []"},
 		"held extension":     {`hold contains "x"`, `{"operation":"pay/now"}`, "[] [an extension's method cannot be held for a person: x] [] []"},
 		"allow undefined":    {`allow if input.caller == "x"`, `{}`, "[] [" + notAllowed + "] [] []"},

@@ -44,6 +44,7 @@ var capabilities = sync.OnceValue(func() *ast.Capabilities {
 // A program is a set of Rego modules with their data, compiled and checked.
 type program struct {
 	dir      string // what the modules' names are relative to
+	builtin  bool   // its data comes from hopguard.yaml, where fields are optional and types are checked
 	modules  map[string]*ast.Module
 	compiler *ast.Compiler
 	store    storage.Store
@@ -58,7 +59,7 @@ func builtinProgram(config []byte) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &program{modules: map[string]*ast.Module{name: module}, sum: sha256.Sum256(append([]byte(policies.Builtin), config...))}
+	p := &program{builtin: true, modules: map[string]*ast.Module{name: module}, sum: sha256.Sum256(append([]byte(policies.Builtin), config...))}
 	return p, p.compile(map[string]any{"config": util.MustUnmarshalJSON(config)}, builtinRules)
 }
 
@@ -66,18 +67,21 @@ func (p *program) newCompiler() *ast.Compiler {
 	schemas := ast.NewSchemaSet()
 	schemas.Put(ast.SchemaRootRef, util.MustUnmarshalJSON([]byte(policies.Schema)))
 	return ast.NewCompiler().WithCapabilities(capabilities()).WithSchemas(schemas).
-		// Or a data file could stand in for a rule.
+		// Without this check, a data file could take the place of a rule such as deny.
 		WithPathConflictsCheck(storage.NonEmpty(context.Background(), p.store, p.txn))
 }
 
 // compile checks the modules, and finds the rules with the given names.
-func (p *program) compile(data map[string]any, names []string) (err error) {
+func (p *program) compile(data map[string]any, names []string) error {
 	p.store = inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true))
-	if p.txn, err = p.store.NewTransaction(context.Background()); err != nil {
+	txn, err := p.store.NewTransaction(context.Background())
+	if err != nil {
 		return err
 	}
+	p.txn = txn
 	p.compiler = p.newCompiler()
-	if p.compiler.Compile(p.modules); p.compiler.Failed() {
+	p.compiler.Compile(p.modules)
+	if p.compiler.Failed() {
 		return p.located(p.compiler.Errors)
 	}
 
@@ -105,10 +109,18 @@ func (p *program) compile(data map[string]any, names []string) (err error) {
 		p.addRule(allow...)
 	}
 	read, used := follow(p.compiler, entries)
-	for _, def := range slices.Concat(entries, others) {
-		if used[def] && read.under("operation") {
+	inUse := slices.DeleteFunc(slices.Concat(entries, others), func(def *ast.Rule) bool { return !used[def] })
+	for _, def := range inUse {
+		if read.under("operation") {
 			mistakes = append(mistakes, oldNames(def)...)
 		}
+	}
+	document, err := ast.InterfaceToValue(data)
+	if err != nil {
+		return err
+	}
+	if !p.builtin {
+		mistakes = append(mistakes, checkData(p.compiler, document, inUse)...)
 	}
 	for _, def := range others {
 		if mistake := misnamed(def, names); mistake != "" && !used[def] {

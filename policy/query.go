@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,7 +56,8 @@ func newQuery(rules []*Rule) (*query, error) {
 		modules[name] = &pruned
 	}
 	q.compiler = ast.NewCompiler().WithCapabilities(capabilities())
-	if q.compiler.Compile(modules); q.compiler.Failed() {
+	q.compiler.Compile(modules)
+	if q.compiler.Failed() {
 		return nil, q.program.located(q.compiler.Errors)
 	}
 	for _, name := range q.names {
@@ -81,7 +83,7 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-func (q *query) decide(ctx context.Context, in *Input) (d *Decision, err error) {
+func (q *query) decide(ctx context.Context, in *Input) (*Decision, error) {
 	s := scratches.Get().(*scratch)
 	defer func() {
 		s.Input, s.message = nil, Message{}
@@ -89,14 +91,17 @@ func (q *query) decide(ctx context.Context, in *Input) (d *Decision, err error) 
 	}()
 	s.Input = in
 	if q.readsClaims {
-		if s.claims, err = q.reads.pickClaims(s.claims[:0], in.Subject.Claims); err != nil {
+		claims, err := q.reads.pickClaims(s.claims[:0], in.Subject.Claims)
+		if err != nil {
 			return nil, err
 		}
+		s.claims = claims
 	}
 	if q.readsMessage && in.Message != nil {
-		s.message = in.Message()
+		s.message = withPlainMediaTypes(in.Message())
 	}
-	// Messages hardly ever repeat, and would push out the decisions that do.
+	// A decision on a message is not cached. Messages hardly ever repeat, and
+	// would push the decisions that do out of the cache.
 	if m := &s.message; q.reads.clock || len(m.Text)+len(m.Data)+len(m.Files) > 0 {
 		return q.evaluate(ctx, &s.call)
 	}
@@ -108,10 +113,22 @@ func (q *query) decide(ctx context.Context, in *Input) (d *Decision, err error) 
 	if d, ok := q.cache.GetIfPresent(key); ok {
 		return d, nil
 	}
-	if d, err = q.evaluate(ctx, &s.call); err == nil {
+	d, err := q.evaluate(ctx, &s.call)
+	if err == nil {
 		q.cache.Set(key, d)
 	}
 	return d, err
+}
+
+// withPlainMediaTypes gives each media type one spelling. Otherwise a caller
+// could get past a rule on "text/html" by writing "TEXT/HTML; x=1".
+func withPlainMediaTypes(m Message) Message {
+	m.Files = slices.Clone(m.Files)
+	for i, file := range m.Files {
+		name, _, _ := strings.Cut(file.MediaType, ";")
+		m.Files[i].MediaType = strings.ToLower(strings.TrimSpace(name))
+	}
+	return m
 }
 
 func (q *query) evaluate(ctx context.Context, c *call) (*Decision, error) {
@@ -124,7 +141,8 @@ func (q *query) evaluate(ctx context.Context, c *call) (*Decision, error) {
 	results, err := topdown.NewQuery(q.body).
 		WithCompiler(q.compiler).WithStore(q.program.store).WithTransaction(q.program.txn).
 		WithInput(input).WithTime(c.Time).WithCancel(cancel).WithMetrics(metrics.NoOp()).
-		// Or a built-in that fails on a crafted value would switch a deny rule off.
+		// By default a built-in that fails is only undefined, so a caller could
+		// switch a deny rule off with a value that makes it fail.
 		WithStrictBuiltinErrors(true).
 		Run(ctx)
 	if err != nil {

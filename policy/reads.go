@@ -11,9 +11,9 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// reads is everything that some rules can depend on, apart from data. It errs
-// toward too much: that costs a cache hit, while too little would give one
-// caller another's decision.
+// reads lists the parts of the input that some rules can depend on. Decisions
+// are cached under those parts, so when in doubt a part is listed: one too many
+// costs a cache hit, but one too few would give a caller another's decision.
 type reads struct {
 	paths     []string // of fields
 	claims    []string // the names under subject.claims, unless allClaims
