@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -143,8 +144,13 @@ func (c *Call) showToken(raw string, cert *x509.Certificate) error {
 	}
 	c.from.Token = raw
 	issuer := token.Subject.Issuer
-	if a := byClaim(c.p.identities.subs, issuer, token.Subject.ID); a != nil {
-		return c.knownAs(a)
+	inherited, err := c.p.Subjects.Inherited(c.ctx, token.Subject, token.FormerID)
+	if err != nil {
+		return err
+	}
+	c.bySubject = cmp.Or(byClaim(c.p.identities.subs, issuer, token.Subject.ID), byClaim(c.p.identities.subs, issuer, inherited))
+	if c.bySubject != nil {
+		return c.knownAs(c.bySubject)
 	}
 	// A user's token names the client that fetched it, which may have handed it on. So it decides only if nothing else does.
 	if a := byClaim(c.p.identities.clients, issuer, token.ClientID); a != nil {
@@ -182,10 +188,16 @@ func (c *Call) findSubject() (err error) {
 	}
 	user := c.token != nil && c.token.Hop == nil && !c.callersOwnToken()
 	if c.ticket != nil {
-		if c.subject = c.ticket.Subject; user && c.p.subjectKey(c.token.Subject) != c.subject {
-			return errTwoCallers
+		if user {
+			key, err := c.p.Subjects.Of(c.ctx, c.token.Subject, c.token.FormerID)
+			if err != nil {
+				return err
+			}
+			if key != c.ticket.Subject {
+				return errTwoCallers
+			}
 		}
-		c.rec.Chain = c.ticket.Chain
+		c.subject, c.rec.Chain = c.ticket.Subject, c.ticket.Chain
 		return nil
 	}
 
@@ -193,7 +205,7 @@ func (c *Call) findSubject() (err error) {
 	until := c.rec.Time.Truncate(10 * time.Minute).Add(time.Hour)
 	switch {
 	case user:
-		c.from.Claims, c.from.IssuedAt = c.token.Claims, c.token.IssuedAt
+		c.from.FormerID, c.from.Claims, c.from.IssuedAt = c.token.FormerID, c.token.Claims, c.token.IssuedAt
 		c.holds = tokens.NewGrant(c.token.Subject, c.token.Scopes, c.token.Expiry)
 	case c.caller == nil:
 		c.holds = tokens.NewGrant(tokens.Subject{Issuer: tokens.AnonymousIssuer, ID: "anonymous"}, tokens.Scopes{}, until)
@@ -207,11 +219,11 @@ func (c *Call) findSubject() (err error) {
 		return errNoChain
 	}
 	c.from.Subject = c.holds.Subject()
-	c.subject = c.p.subjectKey(c.from.Subject)
 	if c.caller != nil {
 		c.from.Path = []string{c.caller.Name}
 	}
-	return nil
+	c.subject, err = c.p.Subjects.Of(c.ctx, c.from.Subject, c.from.FormerID)
+	return err
 }
 
 // callersOwnToken reports whether the token stands for the calling agent, and for no user.
@@ -219,8 +231,7 @@ func (c *Call) callersOwnToken() bool {
 	if c.caller == nil {
 		return false
 	}
-	id := c.caller.Identity
-	return id.Subject == c.token.Subject.ID && byClaim(c.p.identities.subs, c.token.Subject.Issuer, id.Subject) == c.caller ||
+	return c.bySubject == c.caller ||
 		c.token.Machine && byClaim(c.p.identities.clients, c.token.Subject.Issuer, c.token.ClientID) == c.caller
 }
 

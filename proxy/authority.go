@@ -35,7 +35,7 @@ func (a *authority) encode() []byte {
 		b = binary.BigEndian.AppendUint64(b, uint64(t.UnixMicro()))
 	}
 	b = audit.AppendField(audit.AppendField(b, a.Ticket.encode()), f.Claims)
-	for _, s := range [...]string{a.Call, f.Subject.Issuer, f.Subject.ID, f.Token, f.Client, a.Scopes.String(), strings.Join(f.Path, " ")} {
+	for _, s := range [...]string{a.Call, f.Subject.Issuer, f.Subject.ID, f.Token, f.Client, a.Scopes.String(), strings.Join(f.Path, " "), f.FormerID} {
 		b = audit.AppendField(b, s)
 	}
 	return b
@@ -51,7 +51,7 @@ func decodeAuthority(b []byte) *authority {
 	ticket, b, _ := audit.CutField(b)
 	claims, b, _ := audit.CutField(b)
 	var scopes, path string
-	for _, s := range [...]*string{&a.Call, &f.Subject.Issuer, &f.Subject.ID, &f.Token, &f.Client, &scopes, &path} {
+	for _, s := range [...]*string{&a.Call, &f.Subject.Issuer, &f.Subject.ID, &f.Token, &f.Client, &scopes, &path, &f.FormerID} {
 		field, rest, _ := audit.CutField(b)
 		*s, b = string(field), rest // a copy each, so that a stream can let go of the token
 	}
@@ -67,7 +67,9 @@ func (c *Call) authority(id call.Key) (*authority, error) {
 		if err != nil {
 			return nil, errEnded.because(err)
 		}
-		return decodeAuthority(plain), nil
+		a := decodeAuthority(plain)
+		a.From.Subject = c.p.Subjects.Current(a.From.Subject)
+		return a, nil
 	}
 	return nil, errLapsed
 }

@@ -21,7 +21,7 @@ func TestAuthoritySurvivesEncoding(t *testing.T) {
 			Ticket: ticket{Agent: text(), ID: randomKey(), Memory: randomKey(), Subject: randomKey(), Chain: text()},
 			Call:   text(), Scopes: tokens.NewScopes([]string{"", "a", "b:c a"}[rng.IntN(3)]), Expiry: time.UnixMicro(rng.Int64N(1 << 52)),
 			From: origin{
-				Subject: tokens.Subject{Issuer: text(), ID: text()}, Claims: []byte(text()), Token: text(), Client: text(),
+				Subject: tokens.Subject{Issuer: text(), ID: text()}, Claims: []byte(text()), Token: text(), Client: text(), FormerID: text(),
 				IssuedAt: time.UnixMicro(rng.Int64N(1 << 52)), Path: []string{"travel", "hotels", "a-b"}[:1+rng.IntN(3)],
 			},
 		}
@@ -37,8 +37,8 @@ func TestAuthoritySurvivesEncoding(t *testing.T) {
 		t.Errorf("no time became %v", got.From.IssuedAt)
 	}
 	// A field that is added must be encoded too.
-	if n := reflect.TypeFor[authority]().NumField() + reflect.TypeFor[origin]().NumField() + reflect.TypeFor[ticket]().NumField(); n != 17 {
-		t.Errorf("there are %d fields, and this test fills 17", n)
+	if n := reflect.TypeFor[authority]().NumField() + reflect.TypeFor[origin]().NumField() + reflect.TypeFor[ticket]().NumField(); n != 18 {
+		t.Errorf("there are %d fields, and this test fills 18", n)
 	}
 }
 

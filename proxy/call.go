@@ -32,15 +32,16 @@ type Call struct {
 	marks []call.Mark
 
 	// authenticate
-	agent   *targets.Agent // the one that is called
-	card    *targets.Card
-	caller  *targets.Agent // nil unless a configured agent is calling
-	shown   targets.Presented
-	token   *tokens.Principal // nil if the caller showed none
-	ticket  *ticket           // nil unless the call joins a chain
-	from    origin
-	subject call.Key
-	share   *share // of the limits; nil for a stranger
+	agent     *targets.Agent // the one that is called
+	card      *targets.Card
+	caller    *targets.Agent // nil unless a configured agent is calling
+	bySubject *targets.Agent // the agent whose identity.subject the token has
+	shown     targets.Presented
+	token     *tokens.Principal // nil if the caller showed none
+	ticket    *ticket           // nil unless the call joins a chain
+	from      origin
+	subject   call.Key
+	share     *share // of the limits; nil for a stranger
 
 	// decode
 	in       *wire.Request // what arrived, never edited
@@ -97,6 +98,7 @@ type Call struct {
 // origin is where a chain came from. It is handed from hop to hop inside an authority.
 type origin struct {
 	Subject  tokens.Subject `json:"subject"`
+	FormerID string         `json:"former_id,omitempty"`
 	Claims   jsontext.Value `json:"claims,omitzero"`
 	IssuedAt time.Time      `json:"issued_at,omitzero"`
 	// Token is the chain's first, for the modes `exchange` and `forward`.

@@ -108,6 +108,6 @@ func (c *Call) noteAgentsValue(_, text string) {
 	}
 	c.mark(c.p.valueKey(c.subject, text), markSaid+c.agent.Name, nil, until)
 	if c.caller != nil && c.caller.StandingScopes != nil {
-		c.mark(c.p.valueKey(c.p.subjectKey(standing(c.caller)), text), markSaid+c.agent.Name, nil, until)
+		c.mark(c.p.valueKey(c.p.Subjects.OfPlain(standing(c.caller)), text), markSaid+c.agent.Name, nil, until)
 	}
 }

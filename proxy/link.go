@@ -88,5 +88,5 @@ func (c *Call) ended(id call.Key) bool { return len(c.markNames(id, markEnded)) 
 
 // revoked reports whether the chain has been, or the subject's token.
 func (c *Call) revoked(chain string) bool {
-	return c.p.Revocations.Revoked(chain, c.from.Subject, c.from.IssuedAt)
+	return c.p.Subjects.Revoked(c.p.Revocations, chain, c.from.Subject, c.from.FormerID, c.from.IssuedAt)
 }

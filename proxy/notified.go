@@ -77,10 +77,11 @@ func (c *Call) resume(secret string) error {
 	}
 	c.relay, c.out, c.secret, c.card = r, c.in, secret, c.agent.Card()
 	c.from, c.ticket, c.holders.starters = r.From, r.Ticket, r.Starters
-	c.task, c.owner, c.aliases, c.subject = r.Task, r.Task.Owner, r.Aliases, c.p.subjectKey(r.From.Subject)
+	c.task, c.owner, c.aliases = r.Task, r.Task.Owner, r.Aliases
 	c.heldAs, c.gives, c.rec.Chain, c.rec.Parent = r.HeldAs, r.Gives, r.Task.Chain, r.Call
 	if c.task.ID != "" {
 		c.task.State, c.task.Chain = "", "" // both may have moved on since, and empty ones change nothing
 	}
-	return nil
+	c.subject, err = c.p.Subjects.Of(c.ctx, r.From.Subject, r.From.FormerID)
+	return err
 }

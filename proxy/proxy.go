@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/revoke"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/subjects"
 	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/sanitize"
@@ -33,6 +33,7 @@ type Options struct {
 	Agents      *targets.Set
 	Store       *store.Store
 	Keys        *keys.Keys
+	Subjects    *subjects.Keys
 	Verifier    *tokens.Verifier
 	Policy      func() *policy.Engine
 	Revocations *revoke.List
@@ -131,9 +132,4 @@ func (p *Proxy) key(purpose string, parts ...string) call.Key {
 
 func (p *Proxy) hexKey(purpose string, parts ...string) string {
 	return p.key(purpose, parts...).Hex()
-}
-
-// subjectKey does not change when the operator adds or drops the slash after an issuer's URL.
-func (p *Proxy) subjectKey(s tokens.Subject) call.Key {
-	return p.key("subject", strings.TrimSuffix(s.Issuer, "/"), s.ID)
 }

@@ -64,7 +64,7 @@ func (c *Call) openRelay() error {
 	secret := rand.Text()
 	r := &relay{
 		Webhook: *c.out.Push, Call: c.rec.Call, Caller: c.callerName(), Ticket: c.ticket, Starters: c.holders.starters,
-		From: origin{Subject: c.from.Subject, IssuedAt: c.from.IssuedAt, Path: c.from.Path}, Task: c.task, Aliases: c.aliases,
+		From: origin{Subject: c.from.Subject, FormerID: c.from.FormerID, IssuedAt: c.from.IssuedAt, Path: c.from.Path}, Task: c.task, Aliases: c.aliases,
 		HeldAs: c.heldAs, Gives: c.gives,
 		doc: store.Doc{Kind: relayKind, Key: c.p.hexKey("relay", secret)},
 	}

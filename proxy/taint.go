@@ -38,7 +38,7 @@ func (c *Call) starters(a *targets.Agent, holdsUsersToken bool) (keys []call.Key
 		keys = append(keys, c.p.starter(a.Name, c.subject))
 	}
 	if a.StandingScopes != nil {
-		keys = append(keys, c.p.starter(a.Name, c.p.subjectKey(standing(a))))
+		keys = append(keys, c.p.starter(a.Name, c.p.Subjects.OfPlain(standing(a))))
 	}
 	if holdsUsersToken || a.Credential.Mode == config.Forward {
 		keys = append(keys, c.p.starter(cmp.Or(c.from.Client, anyCaller), c.subject))
@@ -59,7 +59,7 @@ func (c *Call) findTaintHolders() []call.Key {
 	case c.ticket != nil:
 		h.read, h.starters = []call.Key{c.ticket.Memory}, c.starters(a, false)
 		if a.Identity != (config.Identity{}) {
-			h.read = append(h.read, c.unlinked(c.subject), c.unlinked(c.p.subjectKey(standing(a))))
+			h.read = append(h.read, c.unlinked(c.subject), c.unlinked(c.p.Subjects.OfPlain(standing(a))))
 		}
 		if a.Credential.Mode == config.Forward {
 			h.read = append(h.read, c.p.starter(c.from.Client, c.subject))

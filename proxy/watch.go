@@ -12,9 +12,9 @@ func (c *Call) watchStream() {
 		return
 	}
 	ctx, stop := context.WithCancelCause(c.ctx)
-	chain, subject, issuedAt := c.rec.Chain, c.from.Subject, c.from.IssuedAt
+	chain, subject, formerID, issuedAt := c.rec.Chain, c.from.Subject, c.from.FormerID, c.from.IssuedAt
 	forget := c.p.Revocations.Follow(func() {
-		if c.p.Revocations.Revoked(chain, subject, issuedAt) {
+		if c.p.Subjects.Revoked(c.p.Revocations, chain, subject, formerID, issuedAt) {
 			stop(errRevoked)
 		}
 	})

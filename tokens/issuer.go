@@ -99,7 +99,8 @@ func (i *issuer) principal(c claims, raw []byte, now time.Time) (*Principal, err
 	}
 	for _, pattern := range i.Allow {
 		// Anyone can type an address into their profile; only a verified one counts.
-		if match(pattern, p.Subject.ID) || c.first("email_verified") == "true" && match(pattern, c.first("email")) {
+		byEmail := c.first("email_verified") == "true" && match(pattern, c.first("email"))
+		if byEmail || match(pattern, p.Subject.ID) || p.FormerID != "" && match(pattern, p.FormerID) {
 			return p, nil
 		}
 	}

@@ -38,6 +38,9 @@ func newProfile(name string, m Mapping) (*profile, error) {
 	p.clientID = choose(m.ClientID, p.clientID, standard.clientID)
 	p.audience = choose("", p.audience, standard.audience)
 	p.scopes = choose(m.Scopes, p.scopes, standard.scopes)
+	if m.Subject != "" {
+		p.formerSubject = ""
+	}
 	if m.Scopes != "" {
 		p.machineScopes = nil
 	}
@@ -77,6 +80,9 @@ func (p *profile) principal(issuer string, c claims, raw []byte, now time.Time) 
 	out := &Principal{
 		Subject: Subject{issuer, c.first(p.subject...)}, ClientID: c.first(p.clientID...), Scopes: c.scopes(p.scopes...),
 		Expiry: expiry, IssuedAt: issued, Claims: raw, audiences: p.audiences(c),
+	}
+	if p.formerSubject != "" {
+		out.FormerID = c.first(p.formerSubject)
 	}
 	// RFC 9068 has a client's own token name the client as its sub. Some issuers
 	// leave it out instead.

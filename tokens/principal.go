@@ -19,7 +19,11 @@ const maxSubject = 1024
 // A Principal is what a verified token says. One is shared by all the calls
 // that show the same token: do not change it.
 type Principal struct {
-	Subject  Subject
+	Subject Subject
+	// FormerID is the id that an earlier release knew this subject by, where the
+	// profile has since moved to a more stable claim: at Okta, the login. It may
+	// be given to someone else. For most issuers it is "".
+	FormerID string
 	ClientID string
 	// Machine is set when the token is a client's own, and stands for no user.
 	Machine bool

@@ -13,6 +13,8 @@ type profile struct {
 	audience []string // likewise
 	scopes   []string // all of these claims
 
+	// The claim that was the subject in an earlier release: see [Principal.FormerID].
+	formerSubject string
 	// Claims that are scopes only in a client's own token. In a user's token
 	// they would be rights that the user never gave this client.
 	machineScopes []string
@@ -80,7 +82,9 @@ var profiles = map[string]profile{
 		machine: []rule{{}},
 	},
 	"okta": {
-		access: []rule{{"cid": "*", "scp": "*"}},
+		subject:       []string{"uid", "sub"}, // sub is a login, which can be given to someone else
+		formerSubject: "sub",
+		access:        []rule{{"cid": "*", "scp": "*"}},
 	},
 	"sap-ias": {
 		clientID: []string{"azp", "aud"},

@@ -39,7 +39,7 @@ func TestProfiles(t *testing.T) {
 		{"entra", "JWT", obj{"ver": "2.0", "aud": "6e74172b", "oid": "o2", "azp": "job", "roles": list{"Plan.All"}}, "6e74172b", "o2 job true [Plan.All]"},
 		{"entra", "JWT", obj{"ver": "2.0", "oid": "o1", "roles": list{"Admin"}}, "", idToken},
 
-		{"okta", "", obj{"cid": "app", "uid": "00u", "scp": list{"a", "b"}, "auth_time": 1}, "", "alice app false [a b]"},
+		{"okta", "", obj{"cid": "app", "uid": "00u", "scp": list{"a", "b"}, "auth_time": 1}, "", "00u app false [a b]"},
 		{"okta", "", obj{"sub": "job", "cid": "job", "scp": list{"a"}}, "", "job job true [a]"},
 		{"okta", "", obj{"idp": "00o", "amr": list{"pwd"}}, "", idToken},
 

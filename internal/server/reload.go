@@ -10,6 +10,7 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/console"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/subjects"
 	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/proxy"
@@ -44,6 +45,10 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	if err != nil {
 		return nil, err
 	}
+	subjectKeys, err := subjects.Open(ctx, s.store, s.keys, cfg)
+	if err != nil {
+		return nil, err
+	}
 	engine, err := policy.Watch(g.ctx, cfg.PolicyOptions(), s.Log)
 	if err != nil {
 		return nil, err
@@ -52,7 +57,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 		return nil, err
 	}
 	g.proxy, err = proxy.New(proxy.Options{
-		Config: cfg, Agents: g.agents, Store: s.store, Keys: s.keys, Verifier: verifier, Policy: engine,
+		Config: cfg, Agents: g.agents, Store: s.store, Keys: s.keys, Subjects: subjectKeys, Verifier: verifier, Policy: engine,
 		Revocations: s.revocations, Metrics: s.metrics, Tracer: s.tracer, Log: s.Log, Previous: previous.proxy,
 	})
 	if err != nil {

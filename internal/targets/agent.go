@@ -89,11 +89,11 @@ func NewUpstream(c *config.Agent, limits config.Limits) (*Upstream, error) {
 func (u *Upstream) Transport(q *wire.Request) http.RoundTripper {
 	switch {
 	case q.Binding == wire.GRPC:
-		return u.grpc
+		return sender{u.grpc}
 	case q.Op.Streams():
-		return u.streams
+		return sender{u.streams}
 	}
-	return u.web
+	return sender{u.web}
 }
 
 func newTransport(tlsConfig *tls.Config, limits config.Limits) *http.Transport {
