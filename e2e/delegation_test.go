@@ -502,7 +502,9 @@ func TestDelegationRevoked(t *testing.T) {
 	w.Restart()
 	w.refused(alice, http.StatusForbidden, "authority_ended")
 	w.hop(w.Caller("expense", his.Token), "working")
-	harness.Eventually(t, "a new token of alice's works", func() bool { return w.user("alice", "travel").Send("working").Succeeded() })
+	// A token that is dated a minute ahead stands for the one that she gets a minute from now.
+	later := idp.Token{Subject: "alice", Audience: []string{w.AgentURL("travel")}, Scope: "travel:plan", Ahead: time.Minute}
+	w.Caller("travel", w.issuer.Token(later)).Send("working").OK(t)
 	w.refused(w.byHandle("travel", second, "expense"), http.StatusForbidden, "authority_ended")
 }
 

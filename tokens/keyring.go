@@ -98,6 +98,9 @@ func (k *Keyring) Load(s Secrets) error {
 	own := &ownKeys{private: private, public: map[string]*ecdsa.PublicKey{}}
 	var set struct {
 		Keys []jwk.Key `json:"keys"`
+		// An agent that verifies tokens reads only "keys" (RFC 7517, section 5), so
+		// it does not accept a thief's. `audit verify` reads these too.
+		Withdrawn []jwk.Key `json:"withdrawn,omitempty"`
 	}
 	for i, raw := range public {
 		key, kid, err := publish(raw)
@@ -114,7 +117,19 @@ func (k *Keyring) Load(s Secrets) error {
 		own.public[header] = raw
 		set.Keys = append(set.Keys, key)
 	}
-	if own.jwks, err = json.Marshal(set); err != nil {
+	withdrawn, err := parsePublicKeys(s.Withdrawn)
+	if err != nil {
+		return err
+	}
+	for _, raw := range withdrawn {
+		key, _, err := publish(raw)
+		if err != nil {
+			return err
+		}
+		set.Withdrawn = append(set.Withdrawn, key)
+	}
+	own.jwks, err = json.Marshal(set)
+	if err != nil {
 		return err
 	}
 	k.keys.Store(own)
@@ -122,7 +137,8 @@ func (k *Keyring) Load(s Secrets) error {
 }
 
 func publish(public *ecdsa.PublicKey) (key jwk.Key, kid string, err error) {
-	if key, err = jwk.Import(public); err != nil {
+	key, err = jwk.Import(public)
+	if err != nil {
 		return nil, "", err
 	}
 	thumbprint, err := key.Thumbprint(crypto.SHA256)
@@ -137,7 +153,8 @@ func publish(public *ecdsa.PublicKey) (key jwk.Key, kid string, err error) {
 func (k *Keyring) Current() string { return k.keys.Load().kid }
 
 // JWKS returns the public keys as a JSON Web Key Set: the current one, the next
-// and the retired. The caller must not change the bytes.
+// and the retired. Withdrawn keys are in a member of their own, "withdrawn". The
+// caller must not change the bytes.
 func (k *Keyring) JWKS() []byte { return k.keys.Load().jwks }
 
 // Discovery returns the OpenID discovery document that leads a stock library
@@ -168,7 +185,8 @@ func (k *Keyring) Sign(typ string, payload []byte) (string, error) {
 // header and signature. jku is where the keys are published.
 func (k *Keyring) SignDetached(jku string, payload []byte) (protected, signature string, err error) {
 	own := k.keys.Load()
-	if protected, err = (joseHeader{Alg: "ES256", Typ: "JOSE", Kid: own.kid, Jku: jku}).encode(); err != nil {
+	protected, err = (joseHeader{Alg: "ES256", Typ: "JOSE", Kid: own.kid, Jku: jku}).encode()
+	if err != nil {
 		return "", "", err
 	}
 	jws, err := own.sign(protected, payload)
@@ -196,17 +214,27 @@ func (o *ownKeys) sign(header string, payload []byte) (string, error) {
 	return string(b64.AppendEncode(append(jws, '.'), signature[:])), nil
 }
 
+// tokenKey returns the key that an access token's header names, or nil if that
+// is not one of k's or has been withdrawn.
+func (k *Keyring) tokenKey(raw string) *ecdsa.PublicKey {
+	header, _, _ := strings.Cut(raw, ".")
+	return k.keys.Load().public[header]
+}
+
 // signedToken reports whether raw, whose digest is d, is an access token that
 // one of k's keys signed.
 func (k *Keyring) signedToken(raw string, d digest) bool {
+	// The key is looked up before the cache, since it may have been withdrawn.
+	key := k.tokenKey(raw)
+	if key == nil {
+		return false
+	}
 	if _, ok := k.signed.GetIfPresent(d); ok {
 		return true
 	}
-	header, _, _ := strings.Cut(raw, ".")
-	key := k.keys.Load().public[header]
 	end := strings.LastIndexByte(raw, '.')
 	signature, err := b64.DecodeString(raw[end+1:])
-	if key == nil || end < 0 || err != nil || len(signature) != 2*coordinateSize {
+	if end < 0 || err != nil || len(signature) != 2*coordinateSize {
 		return false
 	}
 	sum := digestOf(raw[:end])

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// clockSkew is how far an issuer's clock may run ahead. An expiry gets none.
-const clockSkew = time.Minute
+// ClockSkew is how far an issuer's clock may run ahead. An expiry gets none.
+const ClockSkew = time.Minute
 
 var errNotAccess = errors.New("the token is not an access token: an ID token does not open an agent")
 
@@ -74,7 +74,7 @@ func (p *profile) principal(issuer string, c claims, raw []byte, now time.Time) 
 		return nil, err
 	}
 	// A token dated ahead would outlast its subject's revocation.
-	if limit := now.Add(clockSkew); notBefore.After(limit) || issued.After(limit) {
+	if limit := now.Add(ClockSkew); notBefore.After(limit) || issued.After(limit) {
 		return nil, errors.New("the token is not valid yet: check the clocks")
 	}
 	out := &Principal{

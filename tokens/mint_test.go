@@ -157,6 +157,47 @@ func TestRotation(t *testing.T) {
 	}
 }
 
+func TestWithdrawal(t *testing.T) {
+	ring, first := newRing()
+	g := grantOf(publicURL, "a", time.Hour)
+	second := must(first.Rotate())
+	v := newClocked(t, Options{Keyring: ring, PublicURL: publicURL})
+	if err := ring.Load(second); err != nil {
+		t.Fatal(err)
+	}
+	// Whoever has copies of the store has the retired key, the current one and the next.
+	var stolen []string
+	for _, secrets := range []Secrets{first, second, must(second.Rotate())} {
+		thief := must(NewKeyring(secrets))
+		stolen = append(stolen, must(thief.Issue(g, "")), must(thief.Mint(hop("h", g))))
+	}
+	for _, token := range stolen {
+		v.accepts(token)
+	}
+	sum, withdrawn := ring.Sum("p", "x"), must(second.Withdraw())
+	for _, secrets := range []Secrets{withdrawn, must(withdrawn.Rotate())} {
+		if err := ring.Load(secrets); err != nil {
+			t.Fatal(err)
+		}
+		for _, token := range stolen {
+			v.refuses(token, "withdrawn")
+		}
+		v.accepts(must(ring.Issue(g, "")))
+		if must(NewKeyring(secrets)).Sum("p", "x") != sum {
+			t.Error("the keyed hash changed, so stored tasks would lose their owners")
+		}
+	}
+}
+
+func TestOwnTokenCannotBeDatedAhead(t *testing.T) {
+	ring, _ := newRing()
+	ahead := time.Now().Add(time.Hour).Unix()
+	token := must(ring.keys.Load().token(&ownClaims{Issuer: publicURL, Subject: "alice", IssuedAt: ahead, Expiry: ahead, Use: use{User: true}}))
+	if p := newClocked(t, Options{Keyring: ring, PublicURL: publicURL}).accepts(token); p.IssuedAt.After(time.Now()) {
+		t.Errorf("it counts as issued at %v", p.IssuedAt)
+	}
+}
+
 func TestSignDetached(t *testing.T) {
 	ring, _ := newRing()
 	protected, signature, err := ring.SignDetached(publicURL+JWKSPath, []byte("card"))

@@ -5,6 +5,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -20,36 +21,44 @@ type Secrets struct {
 	Next []byte `json:"next"`
 	// Retired holds the public halves of earlier keys, newest first.
 	Retired [][]byte `json:"retired"`
+	// Withdrawn holds the public halves of keys that may have leaked, newest
+	// first. They verify audit checkpoints and nothing else.
+	Withdrawn [][]byte `json:"withdrawn"`
 }
 
 // NewSecrets makes new random keys.
 func NewSecrets() (Secrets, error) {
-	s := Secrets{Hash: make([]byte, sha256.Size)}
-	rand.Read(s.Hash)
-	var err error
-	if s.Current, err = newPrivateKey(); err != nil {
-		return Secrets{}, err
-	}
-	s.Next, err = newPrivateKey()
-	return s, err
+	hash := make([]byte, sha256.Size)
+	rand.Read(hash)
+	current, currentErr := newPrivateKey()
+	next, nextErr := newPrivateKey()
+	return Secrets{Hash: hash, Current: current, Next: next}, errors.Join(currentErr, nextErr)
 }
 
 // Rotate returns secrets in which the next key signs. What the current key
 // signed still verifies, and its private half is gone.
 func (s Secrets) Rotate() (Secrets, error) {
-	current, err := parsePrivateKey(s.Current)
-	if err != nil {
-		return Secrets{}, err
-	}
-	public, err := current.PublicKey.Bytes()
+	retired, err := publicHalf(s.Current)
 	if err != nil {
 		return Secrets{}, err
 	}
 	next, err := newPrivateKey()
-	return Secrets{Hash: s.Hash, Current: s.Next, Next: next, Retired: slices.Concat([][]byte{public}, s.Retired)}, err
+	return Secrets{Hash: s.Hash, Current: s.Next, Next: next, Retired: slices.Concat([][]byte{retired}, s.Retired), Withdrawn: s.Withdrawn}, err
 }
 
-// keys returns the key that signs, and every key that verifies, its own first.
+// Withdraw returns secrets with new signing keys, under which no earlier token
+// or card verifies. It withdraws every key, not only the current one: the next
+// is stored beside it, and the retired ones were in earlier backups, so a thief
+// may have any of them.
+func (s Secrets) Withdraw() (Secrets, error) {
+	current, currentErr := publicHalf(s.Current)
+	next, nextErr := publicHalf(s.Next)
+	fresh, err := NewSecrets()
+	fresh.Hash, fresh.Withdrawn = s.Hash, slices.Concat([][]byte{next, current}, s.Retired, s.Withdrawn)
+	return fresh, errors.Join(currentErr, nextErr, err)
+}
+
+// keys returns the key that signs, and every key that verifies tokens, its own first.
 func (s Secrets) keys() (*ecdsa.PrivateKey, []*ecdsa.PublicKey, error) {
 	if len(s.Hash) != sha256.Size {
 		return nil, nil, fmt.Errorf("the stored hash key has %d bytes, not %d", len(s.Hash), sha256.Size)
@@ -62,15 +71,28 @@ func (s Secrets) keys() (*ecdsa.PrivateKey, []*ecdsa.PublicKey, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	public := []*ecdsa.PublicKey{&current.PublicKey, &next.PublicKey}
-	for _, raw := range s.Retired {
+	retired, err := parsePublicKeys(s.Retired)
+	return current, append([]*ecdsa.PublicKey{&current.PublicKey, &next.PublicKey}, retired...), err
+}
+
+func parsePublicKeys(all [][]byte) ([]*ecdsa.PublicKey, error) {
+	var keys []*ecdsa.PublicKey
+	for _, raw := range all {
 		key, err := ecdsa.ParseUncompressedPublicKey(elliptic.P256(), raw)
 		if err != nil {
-			return nil, nil, fmt.Errorf("read a retired key: %w", err)
+			return nil, fmt.Errorf("read an earlier key: %w", err)
 		}
-		public = append(public, key)
+		keys = append(keys, key)
 	}
-	return current, public, nil
+	return keys, nil
+}
+
+func publicHalf(private []byte) ([]byte, error) {
+	key, err := parsePrivateKey(private)
+	if err != nil {
+		return nil, err
+	}
+	return key.PublicKey.Bytes()
 }
 
 func newPrivateKey() ([]byte, error) {

@@ -52,6 +52,8 @@ type verified struct {
 	// For a JWT from an issuer: the key whose removal voids the outcome.
 	keys *keyCache
 	key  digest
+	// own is set for a token that hopguard signed. Withdrawing its key voids the outcome.
+	own bool
 }
 
 // NewVerifier returns a Verifier. It asks an issuer for its keys when they are
@@ -175,8 +177,9 @@ func (v *Verifier) Verify(ctx context.Context, raw string, cert *x509.Certificat
 func (v *Verifier) outcome(ctx context.Context, raw string, now time.Time) (*verified, error) {
 	d := digestOf(raw)
 	if e, ok := v.cache.GetIfPresent(d); ok {
+		withdrawn := e.own && v.keyring.tokenKey(raw) == nil
 		stands, err := e.stands(ctx, now)
-		if stands || err != nil {
+		if stands && !withdrawn || err != nil {
 			return e, err
 		}
 		v.cache.Invalidate(d)
@@ -213,7 +216,10 @@ func (v *Verifier) check(ctx context.Context, raw string, d digest, now time.Tim
 
 func (v *Verifier) checkJWT(ctx context.Context, raw string, t jwt, d digest, now time.Time) (*verified, error) {
 	if v.keyring != nil && v.keyring.signedToken(raw, d) {
-		return v.checkOwn(t.payload)
+		return v.checkOwn(t.payload, now)
+	}
+	if v.keyring != nil && strings.HasPrefix(raw, MintedPrefix) && v.keyring.tokenKey(raw) == nil && SameIssuer(object(t.payload).first("iss"), v.publicURL) {
+		return nil, fmt.Errorf("%w: its key has been withdrawn, or belongs to another store", errUntrusted)
 	}
 	c, err := parseClaims(t.payload)
 	if err != nil {
@@ -229,7 +235,7 @@ func (v *Verifier) checkJWT(ctx context.Context, raw string, t jwt, d digest, no
 	return i.verifyJWT(ctx, raw, t, c, now)
 }
 
-func (v *Verifier) checkOwn(payload []byte) (*verified, error) {
+func (v *Verifier) checkOwn(payload []byte, now time.Time) (*verified, error) {
 	p, err := ownPrincipal(payload)
 	switch {
 	case err != nil:
@@ -240,5 +246,8 @@ func (v *Verifier) checkOwn(payload []byte) (*verified, error) {
 		// Or a token left over from a trial would get round the company's issuer.
 		return nil, errors.New("the token is from the embedded issuer, which is off because issuers are configured")
 	}
-	return &verified{principal: p, until: p.Expiry}, nil
+	// A thief of the key could date a token ahead, so that what it starts would
+	// look newer than the revocation that comes with the key's withdrawal.
+	p.IssuedAt = earlier(p.IssuedAt, now)
+	return &verified{principal: p, until: p.Expiry, own: true}, nil
 }

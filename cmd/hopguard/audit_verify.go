@@ -118,6 +118,9 @@ func (a *app) reportIntact(r audit.Report) error {
 	if r.Pruned {
 		fmt.Fprintln(a.stdout, "older records were pruned by retention")
 	}
+	if r.Withdrawn {
+		fmt.Fprintln(a.stdout, "warning: it ends with the signature of a withdrawn key, so whoever stole that key could have written it; compare it with a checkpoint kept from before the theft, or export it again")
+	}
 	if r.Kept > 0 {
 		fmt.Fprintf(a.stdout, "it agrees with the kept checkpoints (%d)\n", r.Kept)
 	} else {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,8 +21,9 @@ func revokeCommand(a *app) *cobra.Command {
 		Use:   "revoke --chain ID | --subject SUBJECT",
 		Short: "End a chain, or all that a subject's present tokens allow",
 		Long: `End a chain, or all that a subject's present tokens allow, and close their open
-streams. A token that the subject gets afterwards works: to lock someone out,
-disable them at their issuer too.`,
+streams. A new token works: at once from the embedded issuer, and from any other
+if it is issued over a minute later. To lock someone out, disable them at their
+issuer too.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if (chain == "") == (subject == "") {
@@ -85,18 +87,26 @@ func (a *app) revokeSubject(ctx context.Context, s tokens.Subject) error {
 		return ""
 	}
 	if s.Issuer != "" {
-		if s.Issuer = known(s.Issuer); s.Issuer == "" {
+		s.Issuer = known(s.Issuer)
+		if s.Issuer == "" {
 			return fmt.Errorf("--issuer is not a trusted issuer\nhint: use one of %s", strings.Join(issuers, ", "))
 		}
 	} else if issuer, id, _ := strings.Cut(s.ID, "#"); id != "" && known(issuer) != "" {
 		s = tokens.Subject{Issuer: known(issuer), ID: id} // as an agent's log names the user
 	}
-	if err := revoke.Subject(ctx, st, s, a.operator()); err != nil {
+	var skew time.Duration // the embedded issuer has hopguard's own clock
+	if len(cfg.Issuers) > 0 && s.Issuer != tokens.AgentIssuer {
+		skew = tokens.ClockSkew
+	}
+	if err := revoke.Subject(ctx, st, s, skew, a.operator()); err != nil {
 		return err
 	}
 	if err := a.revoked(map[string]string{"subject": s.ID, "issuer": s.Issuer},
 		fmt.Sprintf("the tokens that %s has from %s so far", s.ID, cmp.Or(s.Issuer, "any issuer"))); err != nil {
 		return err
+	}
+	if skew > 0 {
+		fmt.Fprintf(a.stderr, "note: the issuer's clock may be fast, so tokens that it dates in the next %.0f seconds are revoked too\n", skew.Seconds())
 	}
 	// A mistyped name must not look like a user who has been stopped.
 	for call, err := range st.Calls(ctx, audit.Filter{Subject: s.ID}) {

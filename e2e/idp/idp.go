@@ -37,6 +37,7 @@ type Token struct {
 	TTL      time.Duration // default an hour; negative for one that has expired
 	Claims   map[string]any
 	Opaque   bool
+	Ahead    time.Duration // how fast the provider's clock is, for a JWT's iat
 }
 
 // Behaviour is how the provider answers at its own endpoints.
@@ -110,12 +111,20 @@ func (p *Provider) serve(w http.ResponseWriter, r *http.Request) {
 func (p *Provider) Token(t Token) string {
 	p.t.Helper()
 	c := client{p, request{t}.GetClientID(), t.Opaque}
-	token, _, _, err := op.CreateAccessToken(p.context(), request{t}, c.AccessTokenType(), p.op, c, "")
+	token, _, _, err := op.CreateAccessToken(p.context(), request{t}, c.AccessTokenType(), p.op, fastClient{c, t.Ahead}, "")
 	if err != nil {
 		p.t.Fatal(err)
 	}
 	return token
 }
+
+// The library dates a token back by its client's clock skew.
+type fastClient struct {
+	client
+	ahead time.Duration
+}
+
+func (c fastClient) ClockSkew() time.Duration { return -c.ahead }
 
 // Access issues a JWT access token, good for an hour.
 func (p *Provider) Access(subject, audience, scope string) string {

@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/lestrrat-go/jwx/v3/jwk"
 	"github.com/lestrrat-go/jwx/v3/jws"
 )
 
@@ -22,12 +21,15 @@ type Report struct {
 	Checkpoints int64 `json:"checkpoints"`
 	Kept        int   `json:"kept"` // checkpoints from elsewhere that it was compared with
 	Pruned      bool  `json:"pruned"`
+	// Withdrawn is set if the last checkpoint was signed by a withdrawn key. Each
+	// checkpoint vouches for those before it, so only the last one matters.
+	Withdrawn bool `json:"withdrawn_key"`
 }
 
 // A Verifier checks that checkpoints and chains, met in order, make one whole
 // log. The store and VerifyExport feed it. Its errors are *Tampered.
 type Verifier struct {
-	keys   jwk.Set
+	keys   trustedKeys
 	report Report
 
 	first    int64 // the first block met
@@ -46,7 +48,7 @@ type keptLink struct {
 
 // NewVerifier returns a Verifier that trusts the keys of a JWK Set.
 func NewVerifier(jwks []byte) (*Verifier, error) {
-	keys, err := jwk.Parse(jwks)
+	keys, err := parseKeys(jwks)
 	if err != nil {
 		return nil, fmt.Errorf("not a JWK Set: %w", err)
 	}
@@ -92,7 +94,7 @@ func (v *Verifier) Keep(text io.Reader) error {
 func (v *Verifier) open(signed string) (*Checkpoint, error) {
 	c, err := ReadCheckpoint(signed)
 	if err == nil {
-		_, err = jws.Verify([]byte(signed), jws.WithKeySet(v.keys, jws.WithInferAlgorithmFromKey(true)))
+		_, err = jws.Verify([]byte(signed), jws.WithKeySet(v.keys.all, jws.WithInferAlgorithmFromKey(true)))
 	}
 	if err != nil {
 		return nil, &Tampered{Problem: fmt.Sprintf("a checkpoint was edited, or is not signed by these keys: %v", err)}
@@ -116,6 +118,7 @@ func (v *Verifier) Block(signed string) (*Checkpoint, error) {
 	}
 	v.last, v.lastHash = *c, sha256.Sum256([]byte(signed))
 	v.report.Checkpoints++
+	v.report.Withdrawn = v.keys.signedByWithdrawn(signed)
 	return c, nil
 }
 

@@ -57,19 +57,35 @@ func create(ctx context.Context, st *store.Store) (tokens.Secrets, error) {
 
 // Rotate has the next key sign from now on, and records who said so.
 func (k *Keys) Rotate(ctx context.Context, by string) error {
+	return k.replace(ctx, tokens.Secrets.Rotate, audit.Record{DecidedBy: by})
+}
+
+// Withdraw replaces every signing key, and records who said so. It returns once
+// running proxies have had time to stop accepting the old keys' tokens.
+func (k *Keys) Withdraw(ctx context.Context, by string) error {
+	if err := k.replace(ctx, tokens.Secrets.Withdraw, audit.Record{DecidedBy: by, Detail: "all earlier keys were withdrawn"}); err != nil {
+		return err
+	}
+	time.Sleep(2 * watchEvery)
+	return nil
+}
+
+// replace stores what change makes of the keys, together with the record. It
+// starts again if another process changed them meanwhile.
+func (k *Keys) replace(ctx context.Context, change func(tokens.Secrets) (tokens.Secrets, error), record audit.Record) error {
 	for {
-		secrets, version, err := read(ctx, k.store)
+		old, version, err := read(ctx, k.store)
 		if err != nil {
 			return err
 		}
-		if secrets, err = secrets.Rotate(); err != nil {
+		secrets, err := change(old)
+		if err != nil {
 			return err
 		}
-		now := time.Now()
-		id := audit.NewID(now)
-		err = write(ctx, k.store, secrets, version, &audit.Record{
-			Call: id, Chain: id, Time: now, Operation: "RotateKeys", Decision: audit.Allow, DecidedBy: by,
-		})
+		record.Time = time.Now()
+		id := audit.NewID(record.Time)
+		record.Call, record.Chain, record.Operation, record.Decision = id, id, "RotateKeys", audit.Allow
+		err = write(ctx, k.store, secrets, version, &record)
 		if err == nil {
 			return k.Load(secrets)
 		}
@@ -90,9 +106,13 @@ func (k *Keys) Watch(ctx context.Context) {
 			return
 		case <-tick.C:
 		}
-		// While the store is down the old keys stay, and no call gets far enough
-		// to be signed for.
-		if secrets, version, err := read(ctx, k.store); err == nil && version != loaded && k.Load(secrets) == nil {
+		// While the store is down the old keys stay in use. That is safe, since no
+		// call is forwarded until it can be recorded.
+		secrets, version, err := read(ctx, k.store)
+		if err != nil || version == loaded {
+			continue
+		}
+		if k.Load(secrets) == nil {
 			loaded = version
 		}
 	}

@@ -28,13 +28,36 @@ const (
 	watchEvery = 250 * time.Millisecond
 )
 
-// anyIssuer stands for every issuer, those added later too.
+// anyIssuer stands for every issuer, including those that are added later.
 const anyIssuer = ""
 
-// revocations holds the Unix time of each.
+// revocations is the stored document. Its times are in Unix seconds.
 type revocations struct {
-	Chains   map[string]int64            `json:"chains"`
-	Subjects map[string]map[string]int64 `json:"subjects"` // by id, then issuer
+	Chains map[string]int64 `json:"chains"`
+	// Subjects has the time of each revocation by hopguard's own clock.
+	Subjects cutoffs `json:"subjects"`
+	// Skewed has the latest time that an identity provider's clock could have
+	// shown at that moment.
+	Skewed cutoffs `json:"skewed"`
+	// Everyone is when all users' tokens were last revoked.
+	Everyone int64 `json:"everyone"`
+}
+
+// cutoffs has the issue time of the newest revoked token, by subject id and
+// then by issuer.
+type cutoffs map[string]map[string]int64
+
+func (c cutoffs) raise(s tokens.Subject, to int64) {
+	if c[s.ID] == nil {
+		c[s.ID] = map[string]int64{}
+	}
+	issuer := issuerKey(s.Issuer)
+	c[s.ID][issuer] = max(to, c[s.ID][issuer])
+}
+
+// of returns 0 if s was never revoked.
+func (c cutoffs) of(s tokens.Subject) int64 {
+	return max(c[s.ID][anyIssuer], c[s.ID][issuerKey(s.Issuer)])
 }
 
 // Chain ends a chain for good, and records who said so.
@@ -45,24 +68,39 @@ func Chain(ctx context.Context, st *store.Store, chain, by string) error {
 }
 
 // Subject ends all that the tokens issued to s so far allow, and records who
-// said so. With no Issuer, it does so for that id at every issuer. A token that
-// is issued after Subject returns is good.
-func Subject(ctx context.Context, st *store.Store, s tokens.Subject, by string) error {
+// said so. With no Issuer, it does so for that id at every issuer.
+//
+// skew is how far the issuer's clock may run ahead. A token that it issued a
+// moment ago may be dated that far in the future, and looks just like one that
+// is issued then, so both are revoked. A token that is issued once skew has
+// passed since Subject returned is good.
+func Subject(ctx context.Context, st *store.Store, s tokens.Subject, skew time.Duration, by string) error {
 	record := &audit.Record{Subject: s.ID, Issuer: s.Issuer, DecidedBy: by, Detail: "the subject's tokens were revoked"}
-	err := change(ctx, st, record, func(r *revocations, at int64) {
-		if r.Subjects[s.ID] == nil {
-			r.Subjects[s.ID] = map[string]int64{}
-		}
-		issuer := issuerKey(s.Issuer)
-		r.Subjects[s.ID][issuer] = max(at, r.Subjects[s.ID][issuer])
+	return changeTokens(ctx, st, record, func(r *revocations, at int64) {
+		r.Subjects.raise(s, at)
+		r.Skewed.raise(s, at+int64(skew.Seconds()))
 	})
-	if err == nil {
-		// iat counts whole seconds, so all of this second's tokens are revoked.
-		time.Sleep(time.Until(time.Unix(record.Time.Unix()+1, 0)))
-	}
-	return err
 }
 
+// Everyone ends all that any user's tokens so far allow, and records who said
+// so. It is for the embedded issuer, whose clock is hopguard's own.
+func Everyone(ctx context.Context, st *store.Store, by string) error {
+	record := &audit.Record{DecidedBy: by, Detail: "every user's tokens were revoked"}
+	return changeTokens(ctx, st, record, func(r *revocations, at int64) { r.Everyone = max(r.Everyone, at) })
+}
+
+// changeTokens is change, followed by a wait for the next second. A token's iat
+// counts whole seconds, so one that was issued during that wait would be revoked.
+func changeTokens(ctx context.Context, st *store.Store, record *audit.Record, edit func(r *revocations, at int64)) error {
+	if err := change(ctx, st, record, edit); err != nil {
+		return err
+	}
+	time.Sleep(time.Until(time.Unix(record.Time.Unix()+1, 0)))
+	return nil
+}
+
+// change stores the edit together with its record. It starts again if another
+// process changed the revocations meanwhile.
 func change(ctx context.Context, st *store.Store, record *audit.Record, edit func(r *revocations, at int64)) error {
 	for {
 		r, version, err := read(ctx, st)
@@ -84,7 +122,7 @@ func change(ctx context.Context, st *store.Store, record *audit.Record, edit fun
 }
 
 func read(ctx context.Context, st *store.Store) (*revocations, int64, error) {
-	r := &revocations{Chains: map[string]int64{}, Subjects: map[string]map[string]int64{}}
+	r := &revocations{Chains: map[string]int64{}, Subjects: cutoffs{}, Skewed: cutoffs{}}
 	doc, err := st.Get(ctx, docKind, docKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return r, 0, nil
@@ -161,18 +199,25 @@ func (l *List) refresh(ctx context.Context, st *store.Store) error {
 	return nil
 }
 
-// Revoked reports whether a chain has been revoked, or its subject has since
-// issuedAt. A token that does not say when it was issued counts as old.
+// Revoked reports whether a chain has been revoked, or the subject's token that
+// was issued at issuedAt. A token that does not say when it was issued counts as old.
 func (l *List) Revoked(chain string, s tokens.Subject, issuedAt time.Time) bool {
 	r := l.current.Load()
 	if _, ok := r.Chains[chain]; ok {
 		return true
 	}
-	byIssuer := r.Subjects[s.ID]
-	at := max(byIssuer[anyIssuer], byIssuer[issuerKey(s.Issuer)])
-	// Anonymous callers have no token to renew, so revoking a user who shares
-	// their name would shut them all out for good.
-	return at != 0 && issuedAt.Unix() <= at && s.Issuer != tokens.AnonymousIssuer
+	var cutoff int64
+	switch s.Issuer {
+	case tokens.AnonymousIssuer:
+		// Anonymous callers have no token to renew, so revoking a user who is
+		// called "anonymous" would shut them all out for good.
+	case tokens.AgentIssuer:
+		// An agent on standing scopes is no user, and hopguard dates its calls.
+		cutoff = r.Subjects.of(s)
+	default:
+		cutoff = max(r.Subjects.of(s), r.Skewed.of(s), r.Everyone)
+	}
+	return cutoff != 0 && issuedAt.Unix() <= cutoff
 }
 
 // issuerKey keeps a revocation in force if the issuer's trailing slash is edited.

@@ -41,7 +41,7 @@ func TestSubject(t *testing.T) {
 	changed, before := make(chan struct{}, 2), iat()
 	defer list.Follow(func() { changed <- struct{}{} })()
 	<-changed // it is called once at the start
-	if err := revoke.Subject(t.Context(), st, alice, "ada"); err != nil {
+	if err := revoke.Subject(t.Context(), st, alice, 0, "ada"); err != nil {
 		t.Fatal(err)
 	}
 	after := iat()
@@ -68,7 +68,7 @@ func TestSubject(t *testing.T) {
 		}
 	}
 
-	if err := revoke.Subject(t.Context(), st, tokens.Subject{ID: "alice"}, "ada"); err != nil {
+	if err := revoke.Subject(t.Context(), st, tokens.Subject{ID: "alice"}, 0, "ada"); err != nil {
 		t.Fatal(err)
 	}
 	if list = watch(t, st); !list.Revoked("", namesake, after) || !list.Revoked("", alice, after) {
@@ -76,6 +76,37 @@ func TestSubject(t *testing.T) {
 	}
 	if list.Revoked("", tokens.Subject{Issuer: tokens.AnonymousIssuer, ID: "alice"}, time.Time{}) {
 		t.Error("anonymous callers were revoked with a namesake")
+	}
+}
+
+func TestSubjectWhoseIssuerRunsAhead(t *testing.T) {
+	st, before := openStore(t), iat()
+	if err := revoke.Subject(t.Context(), st, tokens.Subject{ID: "alice"}, time.Minute, "ada"); err != nil {
+		t.Fatal(err)
+	}
+	list, alice := watch(t, st), tokens.Subject{Issuer: "https://a.example", ID: "alice"}
+	if !list.Revoked("", alice, before.Add(time.Minute)) {
+		t.Error("a token from a fast clock survived")
+	}
+	if list.Revoked("", alice, iat().Add(time.Minute)) {
+		t.Error("a token from a minute later is revoked")
+	}
+	if agent := (tokens.Subject{Issuer: tokens.AgentIssuer, ID: "alice"}); !list.Revoked("", agent, before) || list.Revoked("", agent, iat()) {
+		t.Error("an agent on standing scopes does not go by hopguard's own clock")
+	}
+}
+
+func TestEveryone(t *testing.T) {
+	st, before := openStore(t), iat()
+	if err := revoke.Everyone(t.Context(), st, "ada"); err != nil {
+		t.Fatal(err)
+	}
+	list, bob := watch(t, st), tokens.Subject{Issuer: "https://hopguard.example", ID: "bob"}
+	if !list.Revoked("", bob, before) || list.Revoked("", bob, iat()) {
+		t.Error("the cut is not at the revocation")
+	}
+	if list.Revoked("", tokens.Subject{Issuer: tokens.AgentIssuer, ID: "planner"}, before) {
+		t.Error("an agent on standing scopes was revoked with the users")
 	}
 }
 

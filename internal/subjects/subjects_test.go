@@ -178,7 +178,7 @@ func TestRevocationFollowsTheSubject(t *testing.T) {
 	before := time.Now().Add(-time.Minute)
 	w.open(oldURL)
 	for _, s := range []tokens.Subject{subject(oldURL, "alice"), subject(newURL, "bob"), subject(okta, login)} {
-		if err := revoke.Subject(t.Context(), w.store, s, "ada"); err != nil {
+		if err := revoke.Subject(t.Context(), w.store, s, 0, "ada"); err != nil {
 			t.Fatal(err)
 		}
 	}
