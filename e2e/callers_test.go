@@ -279,7 +279,7 @@ func TestAnonymousCallers(t *testing.T) {
 
 func TestCallersOfSeveralIssuers(t *testing.T) {
 	t.Parallel()
-	staff, partners := idp.Start(t), idp.Start(t)
+	staff, partners := idp.Start(t), idp.StartZitadel(t, "2001")
 	shared, listed := harness.NewMock(t), harness.NewMock(t)
 	named := securedAgent(t, oidcScheme(staff), `"security": [{"oidc": []}]`)
 	p := harness.Start(t, fmt.Sprintf(`

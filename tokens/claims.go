@@ -3,6 +3,7 @@ package tokens
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -46,16 +47,23 @@ func object(v jsontext.Value) claims {
 	return c
 }
 
-// list returns a claim that is a string, a number, true, or an array of them.
-func (c claims) list(path string) []string {
+// items returns the elements of a claim that is an array, and any other claim as one item.
+func (c claims) items(path string) []jsontext.Value {
+	v := c.find(path)
+	if v.Kind() != '[' {
+		return []jsontext.Value{v}
+	}
 	var items []jsontext.Value
-	if v := c.find(path); v.Kind() != '[' {
-		items = append(items, v)
-	} else if json.Unmarshal(v, &items) != nil {
+	if json.Unmarshal(v, &items) != nil {
 		return nil
 	}
+	return items
+}
+
+// list returns a claim that is a string, a number, true, or an array of them.
+func (c claims) list(path string) []string {
 	var list []string
-	for _, item := range items {
+	for _, item := range c.items(path) {
 		if s := scalar(item); s != "" {
 			list = append(list, s)
 		}
@@ -85,19 +93,37 @@ func scalar(v jsontext.Value) string {
 	}
 }
 
-// scopes returns the union of these claims.
+// scopes returns the union of these claims. Each is a space-separated string,
+// an array of names, or an object of roles.
 func (c claims) scopes(paths ...string) Scopes {
 	var all []string
 	for _, path := range paths {
-		inArray := c.find(path).Kind() == '['
-		for _, item := range c.list(path) {
-			// A group called "not admin" must not turn into the scope "admin".
-			if !inArray || !strings.ContainsFunc(item, unicode.IsSpace) {
-				all = append(all, item)
+		if c.find(path).Kind() == '"' {
+			all = append(all, c.first(path))
+			continue
+		}
+		names := append(c.list(path), c.roles(path)...)
+		// A group called "not admin" must not turn into the scope "admin".
+		all = append(all, slices.DeleteFunc(names, func(name string) bool { return strings.ContainsFunc(name, unicode.IsSpace) })...)
+	}
+	return NewScopes(all...)
+}
+
+// roles returns the names in a claim of the form {"ROLE": {"ORG ID": "DOMAIN"}},
+// as Zitadel writes it. A member such as "admin": false is no role.
+func (c claims) roles(path string) []string {
+	var names []string
+	for _, item := range c.items(path) {
+		if item.Kind() != '{' {
+			continue
+		}
+		for name, organisations := range object(item) {
+			if organisations.Kind() == '{' {
+				names = append(names, name)
 			}
 		}
 	}
-	return NewScopes(all...)
+	return names
 }
 
 // date returns a NumericDate claim, and the zero time if there is none.
@@ -131,7 +157,7 @@ func splitJWT(raw string) (jwt, bool) {
 	}
 	payload, err := b64.DecodeString(parts[1])
 	if err != nil {
-		payload = nil // still a JWT, and one that no parser accepts
+		payload = nil // it still counts as a JWT, and parsing its claims will fail
 	}
 	return jwt{header, payload}, true
 }

@@ -39,6 +39,14 @@ func newClient(roots *x509.CertPool) *http.Client {
 	}
 }
 
+// A statusError is an issuer's answer other than 200.
+type statusError struct {
+	url    string
+	status int
+}
+
+func (e *statusError) Error() string { return fmt.Sprintf("%s answered HTTP %d", e.url, e.status) }
+
 // fetch returns the body of a 200 answer. Its errors never quote the body.
 func fetch(client *http.Client, r *http.Request) ([]byte, error) {
 	r.Header.Set("Accept", "application/json, */*")
@@ -48,7 +56,7 @@ func fetch(client *http.Client, r *http.Request) ([]byte, error) {
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered HTTP %d", r.URL.Redacted(), resp.StatusCode)
+		return nil, &statusError{r.URL.Redacted(), resp.StatusCode}
 	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer+1))
 	if len(body) > maxAnswer {
@@ -57,8 +65,8 @@ func fetch(client *http.Client, r *http.Request) ([]byte, error) {
 	return body, err
 }
 
-// checkEndpoint refuses a URL at which the network could read a secret or
-// change a key.
+// checkEndpoint refuses plain HTTP off loopback, where anyone on the network
+// could read a secret or swap a signing key.
 func checkEndpoint(raw string) error {
 	u, err := url.Parse(raw)
 	if err != nil || u.Hostname() == "" {
@@ -74,6 +82,13 @@ func checkEndpoint(raw string) error {
 // SameIssuer reports whether two URLs name one issuer as people write it: a
 // trailing slash and the case of the host do not count.
 func SameIssuer(a, b string) bool { return issuerKey(a) == issuerKey(b) }
+
+// namesIssuer reports whether the iss of a token or a discovery document names
+// the issuer at a URL. Google and SAP may leave the scheme out of it.
+func namesIssuer(iss, url string) bool {
+	scheme, _, _ := strings.Cut(url, "://")
+	return SameIssuer(iss, url) || SameIssuer(scheme+"://"+iss, url)
+}
 
 func issuerKey(issuer string) string {
 	scheme, rest, _ := strings.Cut(strings.TrimSuffix(issuer, "/"), "://")

@@ -58,8 +58,8 @@ type Exchange struct {
 	// SubjectToken is the user's token, and Issuer is who made it.
 	SubjectToken, Issuer string
 	Grant                Grant
-	// Share names who may be given the same token: requests that differ in it
-	// never share one.
+	// Share is part of the cache key. Two requests that differ in it, such as
+	// those of two tasks, never get the same token.
 	Share string
 }
 
@@ -77,13 +77,14 @@ type exchangeKey struct {
 
 // NewExchanger returns an Exchanger. It sends no request.
 func NewExchanger(o ExchangerOptions) (*Exchanger, error) {
-	x := &Exchanger{options: o, client: newClient(o.Issuer.Roots)}
-	var err error
-	if x.profile, err = newProfile(o.Issuer.Profile, o.Issuer.Claims); err != nil {
+	profile, err := newProfile(o.Issuer.Profile, o.Issuer.Claims)
+	if err != nil {
 		return nil, err
 	}
+	x := &Exchanger{options: o, profile: profile, client: newClient(o.Issuer.Roots)}
 	if o.Issuer.URL != "" {
-		if x.issuer, err = newIssuer(o.Issuer); err != nil {
+		x.issuer, err = newIssuer(o.Issuer)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -132,6 +133,11 @@ func (x *Exchanger) Exchange(ctx context.Context, e Exchange) (Issued, error) {
 
 func (x *Exchanger) exchangeRequest(e Exchange) *clientcredentials.Config {
 	scopes := e.Grant.Scopes().List()
+	if x.profile.zitadelRoles {
+		for i, scope := range scopes {
+			scopes[i] = zitadelScope(scope)
+		}
+	}
 	if !x.options.OnBehalfOf {
 		return &clientcredentials.Config{Scopes: scopes, AuthStyle: oauth2.AuthStyleInHeader, EndpointParams: url.Values{
 			"grant_type":           {"urn:ietf:params:oauth:grant-type:token-exchange"},
@@ -185,7 +191,8 @@ func (x *Exchanger) Forget(token string) {
 	}
 }
 
-// cached has one request in flight for each key.
+// cached returns the token that is cached under key, or else calls get once for
+// all who are waiting for it.
 func (x *Exchanger) cached(ctx context.Context, key exchangeKey, get func(context.Context) (Issued, error)) (Issued, error) {
 	return x.cache.Get(ctx, key, otter.LoaderFunc[exchangeKey, Issued](func(ctx context.Context, _ exchangeKey) (Issued, error) {
 		// Others may be waiting for this token, so one caller may not cancel it.
@@ -204,13 +211,16 @@ func (x *Exchanger) request(ctx context.Context, config *clientcredentials.Confi
 			return nil, err
 		}
 		config.TokenURL = p.TokenURL
+		if x.options.OnBehalfOf || x.profile.entraEndpoint {
+			config.TokenURL = entraV2(p.TokenURL)
+		}
 	}
 	if err := checkEndpoint(config.TokenURL); err != nil {
 		return nil, fmt.Errorf("%w: set credential.token_url, since the token endpoint %w", ErrRefused, err)
 	}
 	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, x.client))
 	if answer, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		// Its own message holds the whole body, which may echo the user's token.
+		// The error's own message has the whole body, which may echo the user's token.
 		kind, status := ErrRefused, answer.Response.StatusCode
 		if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests {
 			kind = ErrUnavailable

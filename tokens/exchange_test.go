@@ -196,3 +196,43 @@ func TestSecretsNeedTLS(t *testing.T) {
 		}
 	}
 }
+
+func TestEntraV1IssuerIsAskedAtTheV2Endpoint(t *testing.T) {
+	m := newMock(t)
+	m.discovery["token_endpoint"] = m.URL + "/tenant/oauth2/token"
+	m.mux.HandleFunc("/tenant/oauth2/v2.0/token", func(w http.ResponseWriter, _ *http.Request) {
+		reply(w, obj{"token_type": "Bearer", "access_token": m.token(obj{"ver": "1.0", "aud": "api://6e74", "scp": "Files.Read"})})
+	})
+	options := ExchangerOptions{Issuer: Issuer{URL: m.URL, Profile: "entra"}, Audience: "api://6e74"}
+	if _, err := must(NewExchanger(options)).ClientCredentials(t.Context(), "", NewScopes("api://6e74/.default")); err != nil {
+		t.Error(err)
+	}
+	options.OnBehalfOf = true
+	e := Exchange{SubjectToken: "users-token", Issuer: m.URL, Grant: grantOf(m.URL, "Files.Read", time.Hour)}
+	if _, err := must(NewExchanger(options)).Exchange(t.Context(), e); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestExchangeNarrowsZitadelRoles(t *testing.T) {
+	provider := idp.StartZitadel(t, "2001")
+	issuer := Issuer{URL: provider.URL, Profile: "zitadel", Audiences: []string{"2001"}}
+	x := must(NewExchanger(ExchangerOptions{Issuer: issuer, Client: Client{"hopguard", idp.Secret}, Audience: "2001"}))
+	e := Exchange{
+		SubjectToken: provider.Access("alice", "2001", idp.RoleScope+"plan "+idp.RoleScope+"pay"),
+		Issuer:       provider.URL, Grant: grantOf(provider.URL, "plan", time.Hour),
+	}
+	if got := trusting(t, issuer).accepts(must(x.Exchange(t.Context(), e)).Token).Scopes.String(); got != "plan" {
+		t.Errorf("the agent's token has the roles %q", got)
+	}
+
+	// The response names only what was asked for, and the token has more.
+	m := newMock(t)
+	m.mux.HandleFunc("/token", func(w http.ResponseWriter, _ *http.Request) {
+		roles := obj{"plan": obj{"1": "acme"}, "pay": obj{"1": "acme"}}
+		reply(w, obj{"scope": idp.RoleScope + "plan", "access_token": m.token(obj{"aud": "2001", zitadelProject + "2001:roles": roles})})
+	})
+	x = must(NewExchanger(ExchangerOptions{Issuer: Issuer{URL: m.URL, Profile: "zitadel"}, Audience: "2001"}))
+	_, err := x.Exchange(t.Context(), Exchange{SubjectToken: "users-token", Issuer: m.URL, Grant: grantOf(m.URL, "plan", time.Hour)})
+	wantError(t, err, `adds the scopes "pay"`)
+}

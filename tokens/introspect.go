@@ -30,17 +30,18 @@ func (i *issuer) verifyOpaque(ctx context.Context, raw string, now time.Time) (*
 	switch kind := strings.ToLower(c.first("token_type")); {
 	case string(c["active"]) != "true":
 		v.refusal = errors.New("the issuer says that the token is not active")
-	case c.find("iss") != nil && !SameIssuer(c.first("iss"), i.URL):
+	case c.find("iss") != nil && !namesIssuer(c.first("iss"), i.URL):
 		v.refusal = errUntrusted
-	case kind != "" && kind != "bearer" && kind != "access_token", !c.fits(isAccess) && c.fits(notAccess):
-		// Issuers call their refresh and ID tokens active too.
+	case kind != "" && kind != "bearer" && kind != "access_token", !c.fits(isAccess) && c.fits(standard.notAccess):
+		// Issuers also report refresh and ID tokens as active.
 		v.refusal = errNotAccess
 	default:
 		v.principal, v.refusal = i.principal(c, answer, now)
 		if v.refusal != nil {
 			break
 		}
-		if v.principal.Opaque = true; v.principal.Expiry.IsZero() {
+		v.principal.Opaque = true
+		if v.principal.Expiry.IsZero() {
 			v.principal.Expiry = now.Add(assumedLife)
 		}
 	}

@@ -25,6 +25,9 @@ type Issuer struct {
 	// Allow, if not empty, lists the only subjects or verified e-mail addresses
 	// that are believed. In an entry, "*" stands for any text.
 	Allow []string
+	// Audiences are those of the services that take its tokens. The profiles
+	// sap-ias and zitadel need them to tell these from others at the same issuer.
+	Audiences []string
 	// Introspection, if set, is the credential for asking about opaque tokens.
 	// One issuer at most may have it.
 	Introspection Client
@@ -44,7 +47,8 @@ type issuer struct {
 	profile *profile
 	client  *http.Client
 	keys    *keyCache
-	// A slot is taken for each introspection in flight.
+	tenants *tenantChecker // nil unless the profile has one
+	// asking has one entry for each introspection in flight, and so bounds them.
 	asking chan struct{}
 }
 
@@ -60,10 +64,14 @@ func newIssuer(config Issuer) (*issuer, error) {
 		return nil, fmt.Errorf("issuer %s: %w", config.URL, err)
 	}
 	client := newClient(config.Roots)
-	return &issuer{
+	i := &issuer{
 		Issuer: config, profile: p, client: client,
 		keys: newKeyCache(config.URL, client), asking: make(chan struct{}, maxIntrospections),
-	}, nil
+	}
+	if p.tenantCheck {
+		i.tenants = newTenantChecker(i.keys)
+	}
+	return i, nil
 }
 
 // verifyJWT checks a token whose unverified claims c name this issuer.
@@ -89,17 +97,25 @@ func (i *issuer) verifyJWT(ctx context.Context, raw string, t jwt, c claims, now
 	if err != nil {
 		return nil, err
 	}
-	return &verified{principal: p, until: p.Expiry, keys: i.keys, key: key}, nil
+	until := p.Expiry
+	if i.tenants != nil {
+		accepting, answerEnds, err := i.tenants.accepting(ctx, ourAudiences(p.audiences, i.Audiences), c, now)
+		if err != nil {
+			return nil, err
+		}
+		p.audiences, until = accepting, earlier(until, answerEnds)
+	}
+	return &verified{principal: p, until: until, keys: i.keys, key: key}, nil
 }
 
 func (i *issuer) principal(c claims, raw []byte, now time.Time) (*Principal, error) {
-	p, err := i.profile.principal(i.URL, c, raw, now)
+	p, err := i.profile.principal(&i.Issuer, c, raw, now)
 	if err != nil || len(i.Allow) == 0 {
 		return p, err
 	}
 	for _, pattern := range i.Allow {
 		// Anyone can type an address into their profile; only a verified one counts.
-		byEmail := c.first("email_verified") == "true" && match(pattern, c.first("email"))
+		byEmail := c.fits(i.profile.verifiedEmail) && match(pattern, c.first("email"))
 		if byEmail || match(pattern, p.Subject.ID) || p.FormerID != "" && match(pattern, p.FormerID) {
 			return p, nil
 		}

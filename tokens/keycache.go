@@ -24,11 +24,12 @@ import (
 )
 
 const (
-	// Keys older than this are fetched again behind the calls that use them.
+	// Keys older than this are fetched again in the background, and stay in use meanwhile.
 	keysFresh = 30 * time.Second
 	// Keys older than this verify nothing: the issuer may have withdrawn them.
 	keysMaxAge = 10 * time.Minute
-	// However many tokens name an unknown key, the issuer is asked this often.
+	// The issuer is asked no more often than this, so that forged tokens with
+	// made-up key ids cannot flood it.
 	refetchEvery = 2 * time.Second
 	refetchBurst = 3
 	minRSABits   = 2048
@@ -42,7 +43,7 @@ var algorithms = []string{
 
 var errUnknownKey = errors.New("the token is not signed with any of its issuer's keys")
 
-// A keyCache holds what an issuer publishes. go-oidc's own key set never
+// A keyCache keeps what an issuer publishes. go-oidc's own key set never
 // expires, and goes to the issuer for every bad token.
 type keyCache struct {
 	url     string
@@ -123,7 +124,8 @@ func (k *keyCache) startFetch(now time.Time) <-chan struct{} {
 		p, err := k.discover(ctx)
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if k.failure = err; err == nil {
+		k.failure = err
+		if err == nil {
 			p.fetched = now
 			k.current.Store(p)
 		}
@@ -138,7 +140,7 @@ func (k *keyCache) discover(ctx context.Context) (*published, error) {
 	if err := k.getJSON(ctx, strings.TrimSuffix(k.url, "/")+"/.well-known/openid-configuration", p); err != nil {
 		return nil, err
 	}
-	if !SameIssuer(p.Issuer, k.url) {
+	if !namesIssuer(p.Issuer, k.url) {
 		return nil, fmt.Errorf("%s calls itself %.200q: an issuer's url must be its tokens' iss", k.url, p.Issuer)
 	}
 	if err := checkEndpoint(p.JWKSURL); err != nil {
@@ -215,20 +217,22 @@ func (k *keyCache) verify(ctx context.Context, raw, kid string, now time.Time) (
 }
 
 func (p *published) verify(ctx context.Context, raw, kid string) (digest, error) {
-	err := errUnknownKey
+	failure := errUnknownKey
 	for _, key := range p.keys {
 		if kid != "" && key.kid != "" && kid != key.kid {
 			continue
 		}
-		if _, err = key.verifier.Verify(ctx, raw); err == nil {
+		_, err := key.verifier.Verify(ctx, raw)
+		if err == nil {
 			return key.digest, nil
 		}
+		failure = err
 	}
-	return digest{}, err
+	return digest{}, failure
 }
 
-// holds reports whether the issuer still publishes a key.
-func (k *keyCache) holds(ctx context.Context, key digest, now time.Time) (bool, error) {
+// publishes reports whether the issuer still publishes a key.
+func (k *keyCache) publishes(ctx context.Context, key digest, now time.Time) (bool, error) {
 	p, err := k.get(ctx, now)
 	return err == nil && slices.ContainsFunc(p.keys, func(have publicKey) bool { return have.digest == key }), err
 }

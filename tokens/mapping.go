@@ -9,12 +9,12 @@ import (
 	"time"
 )
 
-// ClockSkew is how far an issuer's clock may run ahead. An expiry gets none.
+// ClockSkew is how far an issuer's clock may run ahead. A token's expiry gets no such leeway.
 const ClockSkew = time.Minute
 
 var errNotAccess = errors.New("the token is not an access token: an ID token does not open an agent")
 
-// A Mapping names the claims that hold each fact, in place of a profile's. A
+// A Mapping names the claims that have each fact, in place of a profile's. A
 // name may be a dotted path, as in "realm_access.roles".
 type Mapping struct {
 	Subject, Scopes, ClientID string
@@ -42,13 +42,16 @@ func newProfile(name string, m Mapping) (*profile, error) {
 		p.formerSubject = ""
 	}
 	if m.Scopes != "" {
-		p.machineScopes = nil
+		p.machineScopes, p.zitadelRoles = nil, false
 	}
 	if p.access == nil {
 		p.access = standard.access
 	}
+	if p.verifiedEmail == nil {
+		p.verifiedEmail = standard.verifiedEmail
+	}
 	p.machine = slices.Concat(p.machine, standard.machine)
-	p.idToken = slices.Concat(p.idToken, notAccess)
+	p.notAccess = slices.Concat(p.notAccess, standard.notAccess)
 	return &p, nil
 }
 
@@ -58,36 +61,37 @@ func (p *profile) checkAccess(typ string, c claims) error {
 	case accessTokenType:
 		return nil
 	case "", "jwt", "jose":
-		if c.fits(p.access) && (c.fits(isAccess) || !c.fits(p.idToken)) {
+		if c.fits(p.access) && (c.fits(isAccess) || !c.fits(p.notAccess)) {
 			return nil
 		}
 	}
 	return errNotAccess
 }
 
-// principal reads the claims of a token from issuer. raw is their JSON.
-func (p *profile) principal(issuer string, c claims, raw []byte, now time.Time) (*Principal, error) {
+// principal reads the claims of a token from the issuer. raw is their JSON.
+func (p *profile) principal(from *Issuer, c claims, raw []byte, now time.Time) (*Principal, error) {
 	expiry, err1 := c.date("exp")
 	issued, err2 := c.date("iat")
 	notBefore, err3 := c.date("nbf")
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return nil, err
 	}
-	// A token dated ahead would outlast its subject's revocation.
+	// Revocation goes by iat, so a token that is dated in the future would escape it.
 	if limit := now.Add(ClockSkew); notBefore.After(limit) || issued.After(limit) {
 		return nil, errors.New("the token is not valid yet: check the clocks")
 	}
+	certificate, err := boundCertificate(c)
+	if err != nil {
+		return nil, err
+	}
 	out := &Principal{
-		Subject: Subject{issuer, c.first(p.subject...)}, ClientID: c.first(p.clientID...), Scopes: c.scopes(p.scopes...),
-		Expiry: expiry, IssuedAt: issued, Claims: raw, audiences: p.audiences(c),
+		Subject: Subject{from.URL, c.first(p.subject...)}, ClientID: c.first(p.clientID...), Machine: p.isMachine(c),
+		Scopes: p.scopesOf(c, from.Audiences), Expiry: expiry, IssuedAt: issued, Claims: raw,
+		audiences: p.audiences(c), certificate: certificate,
 	}
 	if p.formerSubject != "" {
 		out.FormerID = c.first(p.formerSubject)
 	}
-	// RFC 9068 has a client's own token name the client as its sub. Some issuers
-	// leave it out instead.
-	sub := c.first("sub")
-	out.Machine = c.fits(p.machine) || out.ClientID != "" && (sub == out.ClientID || sub == "" && out.Subject.ID == "")
 	if out.Machine {
 		out.Subject.ID = cmp.Or(out.Subject.ID, out.ClientID)
 		out.Scopes = out.Scopes.Union(c.scopes(p.machineScopes...))
@@ -95,30 +99,62 @@ func (p *profile) principal(issuer string, c claims, raw []byte, now time.Time) 
 	if c.find("may_act") != nil {
 		out.mayAct = &mayAct{c.first("may_act.sub"), c.first("may_act.client_id")}
 	}
-	if cnf := c.find("cnf"); cnf != nil {
-		// Taken as a bearer token, one that is bound to a key would lose the
-		// protection that its issuer promised.
-		if out.certificate = object(cnf).first("x5t#S256"); out.certificate == "" || len(object(cnf)) != 1 {
-			return nil, errors.New("the token is bound to a key that hopguard cannot check, as by DPoP")
-		}
-	}
 	return out, CheckSubject(out.Subject.ID)
 }
 
+// isMachine reports whether a token is a client's own, and stands for no user.
+func (p *profile) isMachine(c claims) bool {
+	sub, subject, client := c.first("sub"), c.first(p.subject...), c.first(p.clientID...)
+	switch {
+	case c.fits(p.machine):
+		return true
+	case client == "":
+		return false
+	case sub == "":
+		// Some issuers leave sub out of a client's own token. But Keycloak can be
+		// set to leave it out of users' tokens, and they would all become one subject.
+		return subject == "" && !c.fits(hasUser)
+	case p.formerSubject != "" && subject != sub:
+		return false // a user, even if their login is spelt like the client's id
+	}
+	return sub == client || sub == client+p.machineSuffix
+}
+
+// scopesOf returns a token's scopes. ours are the audiences of hopguard's agents.
+func (p *profile) scopesOf(c claims, ours []string) Scopes {
+	scopes := c.scopes(p.scopes...)
+	if p.zitadelRoles {
+		return scopes.Union(zitadelRoles(c, c.first(p.clientID...), ours))
+	}
+	return scopes
+}
+
+// boundCertificate returns the thumbprint of the client certificate that a token
+// is bound to, or "". Any other binding is an error: taken as a bearer token,
+// the token would lose the protection that its issuer promised.
+func boundCertificate(c claims) (string, error) {
+	cnf := c.find("cnf")
+	if cnf == nil {
+		return "", nil
+	}
+	bindings := object(cnf)
+	thumbprint := bindings.first("x5t#S256")
+	if thumbprint == "" || len(bindings) != 1 {
+		return "", errors.New("the token is bound to a key that hopguard cannot check, as by DPoP")
+	}
+	return thumbprint, nil
+}
+
 func (p *profile) audiences(c claims) []string {
-	var all []string
+	if p.xsuaaAudiences {
+		return xsuaaAudiences(c)
+	}
 	for _, name := range p.audience {
-		if all = c.list(name); all != nil {
-			break
+		if audiences := c.list(name); audiences != nil {
+			return audiences
 		}
 	}
-	for _, name := range p.applications {
-		for _, item := range c.list(name) {
-			application, _, _ := strings.Cut(item, ".")
-			all = append(all, application)
-		}
-	}
-	return all
+	return nil
 }
 
 func (c claims) fits(rules []rule) bool {

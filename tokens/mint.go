@@ -14,11 +14,11 @@ import (
 const (
 	// MaxHopLife bounds the life of a token that is made for an agent.
 	MaxHopLife = time.Hour
-	// A token is handed out again only while it has this long to live, or ends
-	// when a new one would.
+	// A cached token is used again if it has this long to live, or if a new one
+	// would expire no later.
 	minReuse = 10 * time.Minute
-	// The size of each cache of tokens: above the users that a replica sees in
-	// a token's life.
+	// The size of each cache of tokens. It is more than the users that a replica
+	// sees during one token's life.
 	cachedTokens = 200_000
 )
 
@@ -55,8 +55,8 @@ type actor struct {
 	Act     *actor `json:"act,omitzero"`
 }
 
-// use tells a token made for an agent from a user's. An audience cannot, since
-// the operator may choose any.
+// use says whether a token was made for an agent or for a user. The audience
+// cannot say so, since the operator may give an agent any audience.
 type use struct {
 	Agent    string `json:"agent,omitempty"`
 	Handle   string `json:"handle,omitempty"`
@@ -64,7 +64,8 @@ type use struct {
 	AnyAgent bool   `json:"any_agent,omitzero"`
 }
 
-// key stands for all that goes into m's token. It holds no pointer, as the collector would follow those of 100,000 users.
+// key returns the cache key of m's token: a hash of all that goes into it. A hash
+// has no pointers, so a large cache costs the garbage collector nothing.
 func (m *Mint) key(kid string) digest {
 	b := make([]byte, 0, 512)
 	for _, parts := range [...][]string{{kid, m.Issuer, m.Audience, m.Agent, m.Sub}, m.Actors, m.Grant.scopes.sorted} {

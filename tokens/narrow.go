@@ -22,16 +22,17 @@ func (x *Exchanger) checkNarrow(ctx context.Context, token *oauth2.Token, g Gran
 	if err != nil {
 		return err
 	}
-	// A response with no scope means "as asked", which is no answer if none was.
+	// A response with no scope means "as asked". If no scope was asked for, the
+	// issuer may have given its defaults, and an opaque token does not show them.
 	if c == nil && token.Extra("scope") == nil && g.scopes.Len() == 0 {
 		return fmt.Errorf("%w: no scope was asked for, and nothing says which the opaque token has", ErrWider)
 	}
 	// The standard claims count whatever the mapping is, since the agent may read them.
-	held := said
+	granted := said.Union(x.profile.scopesOf(c, c.list("aud")))
 	for _, name := range slices.Concat(x.profile.scopes, standard.scopes) {
-		held = held.Union(NewScopes(c.list(name)...))
+		granted = granted.Union(NewScopes(c.list(name)...))
 	}
-	if extra := x.unasked(held, g.scopes); extra.Len() > 0 {
+	if extra := x.unasked(granted, g.scopes); extra.Len() > 0 {
 		return fmt.Errorf("%w: it adds the scopes %.200q; have the issuer narrow, or list harmless ones in credential.ignore_scopes", ErrWider, extra)
 	}
 	if c == nil {
@@ -42,8 +43,10 @@ func (x *Exchanger) checkNarrow(ctx context.Context, token *oauth2.Token, g Gran
 	if len(audiences) == 0 || slices.ContainsFunc(audiences, func(a string) bool { return !x.isAudience(a) }) {
 		return fmt.Errorf("%w: its audience is %.100q, and not %q alone", ErrWider, audiences, x.options.Audience)
 	}
-	// Entra ID gives a user another sub at each application.
-	if !x.options.OnBehalfOf && SameIssuer(c.first("iss"), g.subject.Issuer) && c.first(x.profile.subject...) != g.subject.ID {
+	// On-behalf-of is exempt, since Entra ID gives a user another sub at each
+	// application. A chain that an earlier release began has the former id.
+	ids := []string{c.first(x.profile.subject...), c.first(x.profile.formerSubject)}
+	if !x.options.OnBehalfOf && namesIssuer(c.first("iss"), g.subject.Issuer) && !slices.Contains(ids, g.subject.ID) {
 		return fmt.Errorf("%w: it is for another subject", ErrWider)
 	}
 	return nil
@@ -77,17 +80,22 @@ func (x *Exchanger) contents(ctx context.Context, token string) (claims, error) 
 	return c, err
 }
 
-// unasked returns the scopes in held that were neither asked for nor ignored.
-func (x *Exchanger) unasked(held, asked Scopes) Scopes {
+// unasked returns the scopes in granted that were neither asked for nor ignored.
+func (x *Exchanger) unasked(granted, asked Scopes) Scopes {
 	allowed := asked.Union(x.options.IgnoreScopes)
+	if x.profile.zitadelRoles {
+		return granted.drop(func(scope string) bool {
+			return allowed.Has(scope) || allowed.Has(strings.TrimPrefix(scope, zitadelRoleScope))
+		})
+	}
 	if !x.options.OnBehalfOf {
-		return held.Without(allowed)
+		return granted.Without(allowed)
 	}
 	// Entra ID spells one scope "api://app/files.read" and "Files.Read".
 	name := func(scope string) string {
 		return strings.TrimPrefix(strings.ToLower(scope), strings.ToLower(x.resource()))
 	}
-	return held.drop(func(scope string) bool {
+	return granted.drop(func(scope string) bool {
 		return name(scope) == ".default" || slices.ContainsFunc(allowed.sorted, func(a string) bool { return name(a) == name(scope) })
 	})
 }

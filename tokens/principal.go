@@ -73,7 +73,8 @@ func (p *Principal) AllowsActor(name, clientID string) bool {
 	return named(p.mayAct.subject) || named(p.mayAct.clientID)
 }
 
-// checkBinding keeps a stolen certificate-bound token (RFC 8705) useless.
+// checkBinding refuses a certificate-bound token (RFC 8705) on a connection
+// without that certificate, so that stealing the token is not enough.
 func (p *Principal) checkBinding(cert *x509.Certificate) error {
 	if p.certificate == "" {
 		return nil

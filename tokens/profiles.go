@@ -8,22 +8,28 @@ import (
 // A profile says how one provider spells the facts in an access token. A field
 // that it leaves out is read as in the standard profile.
 type profile struct {
-	subject  []string // the first of these claims that is there
+	subject  []string // the first of these claims that the token has
 	clientID []string // likewise
 	audience []string // likewise
-	scopes   []string // all of these claims
+	scopes   []string // all of these claims together
 
-	// The claim that was the subject in an earlier release: see [Principal.FormerID].
+	// formerSubject is the claim that was the subject in an earlier release. See [Principal.FormerID].
 	formerSubject string
-	// Claims that are scopes only in a client's own token. In a user's token
+	// machineScopes are scopes only in a client's own token. In a user's token
 	// they would be rights that the user never gave this client.
 	machineScopes []string
-	// Claims whose items, cut at the first dot, are audiences too.
-	applications []string
+	// machineSuffix follows the client id in the sub of a client's own token.
+	machineSuffix string
 
-	access  []rule // an access token fits one of these
-	idToken []rule // beyond notAccess: what fits one of these is no access token
-	machine []rule // a client's own token fits one of these, or its subject is its client
+	access        []rule // an access token fits one of these
+	notAccess     []rule // a token that fits one of these is of another kind, such as an ID token
+	machine       []rule // a client's own token fits one of these, or has its client as its sub
+	verifiedEmail []rule // the e-mail address is the user's own if the token fits one of these
+
+	xsuaaAudiences bool // see xsuaaAudiences
+	tenantCheck    bool // see tenantChecker
+	zitadelRoles   bool // see zitadelRoles
+	entraEndpoint  bool // see entraV2
 }
 
 // A rule fits a token if each of its claims has a value that fits the pattern.
@@ -34,11 +40,9 @@ type rule map[string]string
 // isAccess is how issuers say outright that a token is an access token.
 var isAccess = []rule{{"typ": "Bearer"}, {"token_use": "access"}}
 
-// notAccess marks ID, refresh and logout tokens, which the same keys sign. An
-// ID token is given to a client, which could otherwise replay it as the user.
-var notAccess = []rule{
-	{"nonce": "*"}, {"at_hash": "*"}, {"c_hash": "*"}, {"s_hash": "*"}, {"events": "*"},
-	{"typ": "ID"}, {"typ": "Refresh"}, {"typ": "Offline"}, {"typ": "Logout"}, {"token_use": "*"},
+// hasUser marks a token that was issued for a user who signed in.
+var hasUser = []rule{
+	{"sid": "*"}, {"session_state": "*"}, {"auth_time": "*"}, {"preferred_username": "*"}, {"username": "*"}, {"user_name": "*"}, {"email": "*"},
 }
 
 var standard = profile{
@@ -47,17 +51,24 @@ var standard = profile{
 	audience: []string{"aud"},
 	scopes:   []string{"scope", "scp"},
 	access:   []rule{{}},
-	machine:  []rule{{"gty": "client-credentials"}, {"grant_type": "client_credentials"}},
+	// These mark ID, refresh and logout tokens, which the same keys sign. An ID
+	// token is given to a client, which could otherwise replay it as the user.
+	notAccess: []rule{
+		{"nonce": "*"}, {"at_hash": "*"}, {"c_hash": "*"}, {"s_hash": "*"}, {"events": "*"},
+		{"typ": "ID"}, {"typ": "Refresh"}, {"typ": "Offline"}, {"typ": "Logout"}, {"token_use": "*"},
+	},
+	machine:       []rule{{"gty": "client-credentials"}, {"grant_type": "client_credentials"}},
+	verifiedEmail: []rule{{"email_verified": "true"}},
 }
 
 var profiles = map[string]profile{
 	"": {
-		idToken: []rule{{"aud": "=azp", "scope": "", "scp": ""}, {"auth_time": "*", "scope": "", "scp": ""}},
+		notAccess: []rule{{"aud": "=azp", "scope": "", "scp": ""}, {"auth_time": "*", "scope": "", "scp": ""}},
 	},
 	"auth0": {
-		scopes:  []string{"scope", "permissions"},
-		idToken: []rule{{"aud": "=azp"}, {"azp": "", "client_id": ""}},
-		machine: []rule{{"sub": "*@clients"}},
+		scopes:        []string{"scope", "permissions"},
+		notAccess:     []rule{{"aud": "=azp"}, {"azp": "", "client_id": ""}},
+		machineSuffix: "@clients",
 	},
 	"cognito": {
 		audience: []string{"aud", "client_id"},
@@ -69,9 +80,17 @@ var profiles = map[string]profile{
 		machineScopes: []string{"roles"},
 		access:        []rule{{"scp": "*"}, {"roles": "*", "azp": "*"}, {"roles": "*", "appid": "*"}},
 		machine:       []rule{{"scp": ""}},
+		entraEndpoint: true,
 	},
 	"google": {
 		machine: []rule{{"email": "*.gserviceaccount.com"}},
+		// A private account keeps an outside address as "verified" after its owner
+		// has lost that mailbox, as by leaving the company.
+		verifiedEmail: []rule{
+			{"email_verified": "true", "hd": "*"},
+			{"email_verified": "true", "email": "*@gmail.com"},
+			{"email_verified": "true", "email": "*.gserviceaccount.com"},
+		},
 	},
 	"keycloak": {
 		access:  []rule{{"typ": "Bearer"}},
@@ -87,16 +106,22 @@ var profiles = map[string]profile{
 		access:        []rule{{"cid": "*", "scp": "*"}},
 	},
 	"sap-ias": {
-		clientID: []string{"azp", "aud"},
-		scopes:   []string{"ias_apis"},
-		machine:  []rule{{"sap_id_type": "app"}},
+		clientID:    []string{"azp", "aud"},
+		scopes:      []string{"ias_apis"},
+		machine:     []rule{{"sap_id_type": "app"}},
+		tenantCheck: true,
 	},
 	"xsuaa": {
-		applications: []string{"aud", "scope", "azp"},
-		access:       []rule{{"scope": "*.*"}},
+		access: []rule{{"scope": "*"}},
+		// Its ID and refresh tokens have a scope claim too. The first two rules
+		// are claims of its ID tokens, and the third is a refresh token's id.
+		notAccess:      []rule{{"previous_logon_time": "*"}, {"acr.values": "*"}, {"jti": "*-r"}},
+		machine:        []rule{{"grant_type": "client_x509"}},
+		xsuaaAudiences: true,
 	},
 	"zitadel": {
-		access: []rule{{"jti": "*"}},
+		access:       []rule{{"jti": "*"}},
+		zitadelRoles: true,
 	},
 }
 

@@ -41,10 +41,13 @@ func TestProfiles(t *testing.T) {
 
 		{"okta", "", obj{"cid": "app", "uid": "00u", "scp": list{"a", "b"}, "auth_time": 1}, "", "00u app false [a b]"},
 		{"okta", "", obj{"sub": "job", "cid": "job", "scp": list{"a"}}, "", "job job true [a]"},
+		{"okta", "", obj{"sub": "app", "uid": "00u", "cid": "app", "scp": list{"a"}}, "", "00u app false [a]"},
 		{"okta", "", obj{"idp": "00o", "amr": list{"pwd"}}, "", idToken},
 
 		{"auth0", "JWT", obj{"aud": list{audience, m.URL + "/userinfo"}, "azp": "app", "scope": "openid a", "permissions": list{"b"}}, "", "alice app false [a b openid]"},
 		{"auth0", "JWT", obj{"sub": "job@clients", "azp": "job", "gty": "client-credentials"}, "", "job@clients job true []"},
+		{"auth0", "at+jwt", obj{"sub": "job@clients", "client_id": "job"}, "", "job@clients job true []"},
+		{"auth0", "JWT", obj{"sub": "samlp|corp|eve@clients", "azp": "app"}, "", "samlp|corp|eve@clients app false []"},
 		{"auth0", "JWT", obj{"sid": "s", "email": "alice@example.com"}, "", idToken},
 
 		{"cognito", "", obj{"token_use": "access", "aud": nil, "client_id": "app", "scope": "travel/plan"}, "app", "alice app false [travel/plan]"},
@@ -62,9 +65,13 @@ func TestProfiles(t *testing.T) {
 
 		{"xsuaa", "JWT", obj{"aud": list{}, "azp": "sb-app!t1", "scope": list{"openid", "travel!t1.Display"}, "zid": "z"}, "travel!t1", "alice sb-app!t1 false [openid travel!t1.Display]"},
 		{"xsuaa", "JWT", obj{"aud": list{"travel!t1.Data"}, "cid": "job", "grant_type": "client_credentials", "scope": list{"x.y"}}, "travel!t1", "alice job true [x.y]"},
-		{"xsuaa", "JWT", obj{"scope": list{"openid"}}, "", idToken},
+		{"xsuaa", "JWT", obj{"aud": list{"openid", "sb-travel!t1"}, "azp": "sb-travel!t1", "scope": list{"openid"}}, "sb-travel!t1", "alice sb-travel!t1 false [openid]"},
+		{"xsuaa", "JWT", obj{"sub": "x", "azp": "job", "grant_type": "client_x509", "scope": list{"uaa.resource"}}, "job", "x job true [uaa.resource]"},
+		{"xsuaa", "JWT", obj{"scope": list{"openid"}, "previous_logon_time": 1}, "", idToken},
+		{"xsuaa", "JWT", obj{"scope": list{"openid"}, "acr": obj{"values": list{"password"}}}, "", idToken},
+		{"xsuaa", "JWT", obj{"scope": list{"travel!t1.Read"}, "jti": "0f3a-r"}, "", idToken},
 
-		{"zitadel", "JWT", obj{"jti": "1", "client_id": "app", "scope": "a"}, "", "alice app false [a]"},
+		{"zitadel", "JWT", obj{"jti": "1", "client_id": "app", zitadelProject + "roles": obj{"a": obj{"1": "acme"}, "not admin": obj{}, "b": false}}, "", "alice app false [a]"},
 		{"zitadel", "JWT", obj{"client_id": "app", "azp": "app"}, "", idToken},
 	}
 	untested := Profiles()
@@ -101,4 +108,58 @@ func TestClaimMapping(t *testing.T) {
 		t.Errorf("got %+v", p)
 	}
 	v.refuses(m.token(nil), "subject is missing")
+}
+
+func TestUsersWithNoSubDoNotBecomeTheirClient(t *testing.T) {
+	m := newMock(t)
+	for _, profile := range []string{"", "keycloak"} {
+		v := trusting(t, Issuer{URL: m.URL, Profile: profile})
+		v.refuses(m.token(obj{"typ": "Bearer", "sub": nil, "azp": "app", "sid": "s"}), "subject is missing")
+		if p := v.accepts(m.token(obj{"typ": "Bearer", "sub": nil, "azp": "job"})); !p.Machine || p.Subject.ID != "job" {
+			t.Errorf("got %+v", p)
+		}
+	}
+}
+
+func TestOktaKeepsTheLoginAsFormerID(t *testing.T) {
+	m := newMock(t)
+	token := m.token(obj{"sub": "alice@acme.example", "uid": "00u", "cid": "app", "scp": []string{"a"}})
+	if p := trusting(t, Issuer{URL: m.URL, Profile: "okta", Allow: []string{"*@acme.example"}}).accepts(token); p.FormerID != "alice@acme.example" {
+		t.Errorf("got %+v", p)
+	}
+	if p := trusting(t, Issuer{URL: m.URL, Profile: "okta", Claims: Mapping{Subject: "uid"}}).accepts(token); p.FormerID != "" {
+		t.Errorf("a subject that the operator chose has the former id %s", p.FormerID)
+	}
+}
+
+func TestGoogleVouchesOnlyForItsOwnMailboxes(t *testing.T) {
+	m := newMock(t)
+	v := trusting(t, Issuer{URL: m.URL, Profile: "google", Allow: []string{"*@acme.example", "ada@gmail.com"}})
+	v.accepts(m.token(obj{"email": "ada@acme.example", "email_verified": true, "hd": "acme.example"}))
+	v.accepts(m.token(obj{"email": "ada@gmail.com", "email_verified": true}))
+	v.refuses(m.token(obj{"email": "gone@acme.example", "email_verified": true}), "allow")
+}
+
+func TestZitadelRolesOfAnotherProjectDoNotCount(t *testing.T) {
+	m := newMock(t)
+	role := func(name string) obj { return obj{name: obj{"1": "acme.example"}} }
+	token := m.token(obj{
+		"jti": "1", "client_id": "their-app", "aud": []string{"their-app", "theirs", "ours"},
+		zitadelProject + "roles": role("admin"), zitadelProject + "theirs:roles": role("admin"), zitadelProject + "ours:roles": role("plan"),
+	})
+	for want, issuer := range map[string]Issuer{
+		"plan":       {Audiences: []string{"ours"}},
+		"admin":      {Audiences: []string{"their-app"}},
+		"admin plan": {Audiences: []string{"ours", "theirs"}},
+		"":           {Audiences: []string{"ours"}, Claims: Mapping{Scopes: "scope"}},
+	} {
+		issuer.URL, issuer.Profile = m.URL, "zitadel"
+		if got := trusting(t, issuer).accepts(token).Scopes.String(); got != want {
+			t.Errorf("%+v: the scopes are %q, want %q", issuer, got, want)
+		}
+	}
+	mapped := trusting(t, Issuer{URL: m.URL, Profile: "zitadel", Claims: Mapping{Scopes: zitadelProject + "ours:roles"}})
+	if got := mapped.accepts(token).Scopes.String(); got != "plan" {
+		t.Errorf("a mapped claim gave %q", got)
+	}
 }

@@ -11,7 +11,7 @@ type Scopes struct {
 }
 
 // NewScopes returns the set of the given scopes. Each argument may be a
-// space-separated list, as in a scope claim, so no member holds a space.
+// space-separated list, as in a scope claim, so no member has a space.
 func NewScopes(scopes ...string) Scopes {
 	var all []string
 	for _, s := range scopes {

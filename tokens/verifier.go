@@ -49,7 +49,8 @@ type verified struct {
 	principal *Principal
 	refusal   error
 	until     time.Time
-	// For a JWT from an issuer: the key whose removal voids the outcome.
+	// For a JWT from an issuer, the key that signed it. Once the issuer stops
+	// publishing that key, the token is checked again.
 	keys *keyCache
 	key  digest
 	// own is set for a token that hopguard signed. Withdrawing its key voids the outcome.
@@ -191,7 +192,7 @@ func (e *verified) stands(ctx context.Context, now time.Time) (bool, error) {
 	if current := now.Before(e.until); !current || e.keys == nil {
 		return current, nil
 	}
-	return e.keys.holds(ctx, e.key, now)
+	return e.keys.publishes(ctx, e.key, now)
 }
 
 // check verifies a token that is not in the cache.
@@ -201,13 +202,14 @@ func (v *Verifier) check(ctx context.Context, raw string, d digest, now time.Tim
 		return nil, errors.New("the token is not a JWT, and no issuer has introspection configured")
 	}
 	if !isJWT {
-		// Get merges the requests for one token.
+		// Get asks the issuer once, however many calls show this token at the same time.
 		return v.cache.Get(ctx, d, otter.LoaderFunc[digest, *verified](func(ctx context.Context, _ digest) (*verified, error) {
 			return v.opaque.verifyOpaque(ctx, raw, now)
 		}))
 	}
 	e, err := v.checkJWT(ctx, raw, t, d, now)
-	// Each call to an agent may bring a new token, which would crowd out users'.
+	// Tokens minted for agents are not cached. Each call may bring a new one,
+	// and they would push users' tokens out of the cache.
 	if err == nil && e.principal.Hop == nil {
 		v.cache.Set(d, e)
 	}
@@ -225,10 +227,10 @@ func (v *Verifier) checkJWT(ctx context.Context, raw string, t jwt, d digest, no
 	if err != nil {
 		return nil, err
 	}
-	// The claim only picks whose keys must verify the token. Google may leave
-	// the scheme out of it.
+	// The claim only picks whose keys must verify the token. Google and SAP may
+	// leave the scheme out of it.
 	iss := c.first("iss")
-	i := cmp.Or(v.issuers[issuerKey(iss)], v.issuers[issuerKey("https://"+iss)])
+	i := cmp.Or(v.issuers[issuerKey(iss)], v.issuers[issuerKey("https://"+iss)], v.issuers[issuerKey("http://"+iss)])
 	if i == nil {
 		return nil, fmt.Errorf("%w: its iss is %.200q", errUntrusted, iss)
 	}
@@ -243,7 +245,7 @@ func (v *Verifier) checkOwn(payload []byte, now time.Time) (*verified, error) {
 	case p.Subject.Issuer != v.publicURL:
 		return nil, fmt.Errorf("hopguard signed the token as %s, but its public URL is %s", p.Subject.Issuer, v.publicURL)
 	case p.Hop == nil && len(v.issuers) > 0:
-		// Or a token left over from a trial would get round the company's issuer.
+		// A token left over from a trial must not get round the company's issuer.
 		return nil, errors.New("the token is from the embedded issuer, which is off because issuers are configured")
 	}
 	// A thief of the key could date a token ahead, so that what it starts would

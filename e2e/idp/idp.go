@@ -1,5 +1,9 @@
 // Package idp runs a real OpenID provider, zitadel/oidc, on loopback for tests.
 // The library speaks the protocols; this package is its storage.
+//
+// The library writes no scope claim. A provider from [Start] adds one, as RFC
+// 9068 asks and most issuers do. One from [StartZitadel] does not, and gives
+// tokens as the Zitadel server does.
 package idp
 
 import (
@@ -19,6 +23,9 @@ import (
 
 // Secret is the secret of every client. Any client id is known.
 const Secret = "idp-client-secret"
+
+// RoleScope and a role's name make the scope by which Zitadel is asked for that role.
+const RoleScope = "urn:zitadel:iam:org:project:role:"
 
 // The paths of the provider's endpoints, for [Provider.Requests] and for cards.
 const (
@@ -61,6 +68,8 @@ type Provider struct {
 	// URL is its issuer, with no trailing slash.
 	URL string
 
+	project string // "" unless it stands for the Zitadel server
+
 	t  testing.TB
 	op *op.Provider
 
@@ -73,12 +82,25 @@ type Provider struct {
 	logins    map[string]*login // by id, and by code
 }
 
-// Start starts a provider.
+// Start starts a provider whose JWTs have a scope claim.
 func Start(t testing.TB) *Provider {
+	t.Helper()
+	return start(t, "")
+}
+
+// StartZitadel starts a provider whose clients belong to the project. Its JWTs
+// have no scope claim. They have the roles that scopes starting with
+// [RoleScope] ask for, all of which every user has.
+func StartZitadel(t testing.TB, project string) *Provider {
+	t.Helper()
+	return start(t, project)
+}
+
+func start(t testing.TB, project string) *Provider {
 	t.Helper()
 	server := httptest.NewUnstartedServer(nil)
 	p := &Provider{
-		URL: "http://" + server.Listener.Addr().String(), t: t,
+		URL: "http://" + server.Listener.Addr().String(), project: project, t: t,
 		requests: map[string]int{}, issued: map[string]issued{}, logins: map[string]*login{},
 	}
 	p.Rotate()

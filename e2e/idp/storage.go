@@ -69,11 +69,28 @@ func (s storage) CreateAccessToken(_ context.Context, r op.TokenRequest) (string
 }
 
 func (s storage) GetPrivateClaimsFromRequest(_ context.Context, r op.TokenRequest, _ []string) (map[string]any, error) {
-	claims := map[string]any{"scope": strings.Join(r.GetScopes(), " ")}
+	claims := s.rights(r.GetScopes())
 	if own, ok := r.(request); ok {
 		maps.Copy(claims, own.Claims)
 	}
 	return claims, nil
+}
+
+// rights returns the claims that say what a token with the scopes allows.
+func (p *Provider) rights(scopes []string) map[string]any {
+	if p.project == "" {
+		return map[string]any{"scope": strings.Join(scopes, " ")}
+	}
+	roles := map[string]map[string]string{}
+	for _, scope := range scopes {
+		if role, ok := strings.CutPrefix(scope, RoleScope); ok {
+			roles[role] = map[string]string{"176965177878577409": "acme.example"} // the organisation that granted it
+		}
+	}
+	if len(roles) == 0 {
+		return map[string]any{}
+	}
+	return map[string]any{"urn:zitadel:iam:org:project:roles": roles, "urn:zitadel:iam:org:project:" + p.project + ":roles": roles}
 }
 
 func (s storage) SetIntrospectionFromToken(_ context.Context, answer *oidc.IntrospectionResponse, id, _, _ string) error {

@@ -12,11 +12,16 @@ import (
 // issuer.
 func Verifier(cfg *config.Config, k *Keys) (*tokens.Verifier, error) {
 	options := tokens.Options{Keyring: k.Keyring, PublicURL: cfg.PublicURL}
+	var audiences []string
+	for _, a := range cfg.Agents {
+		audiences = append(audiences, a.Audience)
+	}
 	for _, entry := range cfg.Issuers {
 		is, err := issuer(entry)
 		if err != nil {
 			return nil, err
 		}
+		is.Audiences = audiences
 		options.Issuers = append(options.Issuers, is)
 	}
 	return tokens.NewVerifier(options)
