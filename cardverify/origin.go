@@ -21,13 +21,41 @@ func ParseURL(raw string) (*url.URL, error) {
 	u, err := url.Parse(raw)
 	switch {
 	case err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "":
-		return nil, fmt.Errorf("%.200q is not an http or https URL", raw)
+		base, _, _ := strings.Cut(raw, "?") // the query may have a secret in it
+		return nil, fmt.Errorf("%.200q is not an http or https URL", base)
 	case u.User != nil:
-		return nil, errors.New("a URL must not hold a user name or password")
+		return nil, errors.New("a URL must not have a user name or password")
 	}
 	u.Host = strings.TrimSuffix(net.JoinHostPort(hostname(u.Hostname()), port(u)), ":"+defaultPorts[u.Scheme])
 	u.Fragment, u.RawFragment = "", ""
 	return u, nil
+}
+
+// WithQuery returns a copy of u with the parameters of a raw query, in place of any
+// of its own that have the same names. Each keeps its spelling, as a signed URL needs.
+func WithQuery(u *url.URL, query string) *url.URL {
+	isAmpersand := func(r rune) bool { return r == '&' }
+	added := strings.FieldsFunc(query, isAmpersand)
+	kept := slices.DeleteFunc(strings.FieldsFunc(u.RawQuery, isAmpersand), func(pair string) bool {
+		return slices.ContainsFunc(added, func(other string) bool { return parameterName(other) == parameterName(pair) })
+	})
+	with := *u
+	with.RawQuery = strings.Join(append(kept, added...), "&")
+	return &with
+}
+
+// parameterName ignores case, as some servers do.
+func parameterName(pair string) string {
+	name, _, _ := strings.Cut(pair, "=")
+	decoded, err := url.QueryUnescape(name)
+	if err != nil {
+		return name
+	}
+	return strings.ToLower(decoded)
+}
+
+func withoutQuery(u *url.URL) string {
+	return origin(u) + "/" + strings.TrimPrefix(u.EscapedPath(), "/")
 }
 
 func hostname(name string) string {
@@ -74,9 +102,9 @@ func (s *Source) named(address string, u *url.URL) *url.URL {
 	return nil
 }
 
-// here returns where to dial for an address in the card: always the configured
-// origin. Were the card obeyed, whoever wrote it could aim the proxy, with its
-// credentials, at any host that it can reach.
+// here returns the URL to dial for an address in the card. It is always on the
+// configured origin. If the card could choose the host, whoever wrote it could
+// have the proxy send its credentials to any host that the proxy can reach.
 func (s *Source) here(address string) (*url.URL, error) {
 	u, err := s.parse(address)
 	if err != nil {
@@ -103,15 +131,16 @@ func (s *Source) locate(interfaces []Interface) error {
 		if err != nil {
 			return failed(CheckOrigin, "the %s interface: %w", i.Binding, err)
 		}
-		if interfaces[n].URL, err = s.here(i.Advertised); err != nil {
+		interfaces[n].URL, err = s.here(i.Advertised)
+		if err != nil {
 			return failed(CheckOrigin, "the %s interface: %w; if that is this agent, add to it `card: {origin: %q}`", i.Binding, err, origin(advertised))
 		}
 		if i.Binding != GRPC {
 			web = append(web, advertised)
 		}
 	}
-	// gRPC often has a port of its own. It is dialled, on the configured host, if
-	// the operator names it and it is not just another name for the one port.
+	// gRPC often has a port of its own. That port is dialled, on the configured
+	// host, if the operator has named it in Origins and no other interface has it.
 	for _, i := range interfaces {
 		advertised, _ := s.parse(i.Advertised) // parsed above
 		named := s.named(i.Advertised, advertised)

@@ -2,15 +2,10 @@ package cardverify
 
 import (
 	"cmp"
-	"compress/gzip"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/lestrrat-go/jwx/v3/jwk"
@@ -34,7 +29,13 @@ type Options struct {
 	Keys []byte
 	// MaxSize is the most bytes in a card or a key set, after decompression.
 	MaxSize int64
+	// Credentials is called when the agent answers 401 or 403. Those that it
+	// returns are tried in order, and only ever on the agent's origin. It may be nil.
+	Credentials func(context.Context) ([]Credential, error)
 }
+
+// A Credential adds a secret to a request's headers.
+type Credential func(*http.Request)
 
 // A Source is where one agent's card comes from. It is safe for concurrent use.
 type Source struct {
@@ -45,25 +46,32 @@ type Source struct {
 	keys    jwk.Set
 }
 
-// NewSource returns the source of the card at an agent's base URL, or at the
-// card's own. With no URL it verifies cards that the caller has read from
+// NewSource returns the source of an agent's card. The URL is the agent's base
+// URL, its endpoint's or its card's. Its query goes with every request, and into
+// no error. With no URL the source verifies cards that the caller has read from
 // files: it then dials nothing, and has no origin to compare with.
-func NewSource(agentURL string, o Options) (s *Source, err error) {
+func NewSource(agentURL string, o Options) (*Source, error) {
 	o.MaxSize = cmp.Or(o.MaxSize, DefaultMaxSize)
-	s = &Source{options: o}
+	s := &Source{options: o}
 	if o.Keys != nil {
-		if s.keys, err = parseKeys(o.Keys); err != nil {
+		keys, err := parseKeys(o.Keys)
+		if err != nil {
 			return nil, err
 		}
+		s.keys = keys
 	}
 	if agentURL == "" {
 		return s, nil
 	}
-	if s.url, err = ParseURL(strings.TrimRight(agentURL, "/")); err != nil {
+	base, query, _ := strings.Cut(agentURL, "?")
+	agent, err := ParseURL(strings.TrimRight(base, "/"))
+	if err != nil {
 		return nil, err
 	}
+	s.url = WithQuery(agent, query)
 	if o.PublicURL != "" {
-		if s.public, err = ParseURL(strings.TrimRight(o.PublicURL, "/")); err != nil {
+		s.public, err = ParseURL(strings.TrimRight(o.PublicURL, "/"))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +85,7 @@ func NewSource(agentURL string, o Options) (s *Source, err error) {
 	return s, nil
 }
 
-// Base returns the agent's base URL, in the same spelling however it was given.
+// Base returns the agent's base URL, with no query, in the same spelling however it was given.
 func (s *Source) Base() string { return origin(s.url) + s.basePath() }
 
 func (s *Source) basePath() string {
@@ -93,94 +101,6 @@ func (s *Source) secure(u *url.URL) error {
 		return failed(CheckTLS, "%s is plain HTTP and not loopback; use https, or set `allow_http: true` on the agent", origin(u))
 	}
 	return nil
-}
-
-// errNotHere is an answer after which another place is worth trying.
-var errNotHere = errors.New("no card there")
-
-// Fetch downloads the card. It looks at the well-known path, at the older one,
-// and then at the URL itself.
-func (s *Source) Fetch(ctx context.Context) ([]byte, error) {
-	if s.url == nil {
-		return nil, failed(CheckFetch, "there is no URL to fetch the card from")
-	}
-	places := []*url.URL{s.url}
-	if !strings.HasSuffix(s.url.Path, ".json") {
-		places = slices.Insert(places, 0, s.url.JoinPath("/.well-known/agent-card.json"), s.url.JoinPath("/.well-known/agent.json"))
-	}
-	var first error
-	for _, place := range places {
-		raw, err := s.get(ctx, place)
-		if !errors.Is(err, errNotHere) {
-			return raw, err
-		}
-		first = cmp.Or(first, err)
-	}
-	if e, ok := errors.AsType[*Error](first); ok && len(places) > 1 && s.url.Path != "" {
-		e.Err = fmt.Errorf("%w; if the URL is the agent's endpoint, try its origin, %s", e.Err, origin(s.url))
-	}
-	return nil, first
-}
-
-const maxRedirects = 5
-
-func (s *Source) checkRedirect(next *http.Request, via []*http.Request) error {
-	// An open redirect would otherwise let another host speak for this one.
-	if u, err := ParseURL(next.URL.String()); err != nil || origin(u) != origin(s.url) {
-		return failed(CheckRedirects, "%s redirects to another origin, %s; if that is the agent, give that as its url", origin(s.url), origin(next.URL))
-	}
-	if len(via) > maxRedirects {
-		return failed(CheckRedirects, "more than %d redirects", maxRedirects)
-	}
-	return nil
-}
-
-func (s *Source) get(ctx context.Context, u *url.URL) ([]byte, error) {
-	if err := s.secure(u); err != nil {
-		return nil, err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return nil, &Error{CheckFetch, err}
-	}
-	req.Header.Set("Accept", "application/json")
-	req.Header.Set("A2A-Version", "1.0") // or the JS SDK leaves out its 1.0 interfaces
-	client := http.Client{Transport: s.options.Transport, CheckRedirect: s.checkRedirect}
-	resp, err := client.Do(req)
-	if refused, ok := errors.AsType[*Error](err); ok {
-		return nil, refused
-	}
-	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return nil, failed(CheckTLS, "%s: %w; for a private CA, set `ca` on the agent", origin(u), bad.Err)
-	}
-	if err != nil {
-		return nil, &Error{CheckFetch, err}
-	}
-	defer resp.Body.Close()
-	switch {
-	case resp.StatusCode/100 == 4:
-		return nil, failed(CheckFetch, "%s answered HTTP %d: %w", u, resp.StatusCode, errNotHere)
-	case resp.StatusCode != http.StatusOK:
-		return nil, failed(CheckFetch, "%s answered HTTP %d", u, resp.StatusCode)
-	}
-	raw, err := s.read(resp)
-	if err != nil {
-		return nil, failed(CheckFetch, "%s: %w", u, err)
-	}
-	return raw, nil
-}
-
-func (s *Source) read(resp *http.Response) (raw []byte, err error) {
-	body := resp.Body
-	if strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
-		if body, err = gzip.NewReader(body); err != nil {
-			return nil, err
-		}
-	}
-	if raw, err = io.ReadAll(io.LimitReader(body, s.options.MaxSize+1)); err != nil {
-		return nil, err
-	}
-	return raw, s.fits(raw)
 }
 
 func (s *Source) fits(raw []byte) error {

@@ -2,6 +2,7 @@ package cardverify
 
 import (
 	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -76,8 +77,6 @@ func TestFetchFindsTheCard(t *testing.T) {
 	}
 	_, err := source(t, agentURL, Options{}).Fetch(t.Context())
 	wantFailure(t, err, CheckFetch, "agent-card.json answered HTTP 404")
-	_, err = source(t, agentURL+"/rpc", Options{}).Fetch(t.Context())
-	wantFailure(t, err, CheckFetch, "try its origin, "+agentURL)
 }
 
 func TestFetchNeedsTLS(t *testing.T) {
@@ -163,4 +162,88 @@ func TestOnlyTheConfiguredHostIsDialled(t *testing.T) {
 			t.Errorf("%s: got %v, %v; want %s", tt.advertised, c, err, tt.want)
 		}
 	}
+}
+
+func TestFetchFindsAnEndpointsCardAtTheOrigin(t *testing.T) {
+	const atOrigin = agentURL + "/.well-known/agent-card.json"
+	for name, s := range map[string]site{
+		"nothing under it":       {atOrigin: card()},
+		"it answers a GET":       {atOrigin: card(), agentURL + "/rpc": `{"jsonrpc":"2.0","error":{"code":-32600}}`},
+		"it answers every path":  {atOrigin: card(), agentURL + "/rpc/.well-known/agent-card.json": "<html>"},
+		"at the older path":      {agentURL + "/.well-known/agent.json": card()},
+		"named on loopback":      {atOrigin: `{"name":"Café","url":"http://localhost:9999/rpc/"}`},
+		"its own card has first": {atOrigin: `{"name":"Other","url":"/rpc"}`, agentURL + "/rpc/.well-known/agent.json": card()},
+	} {
+		if raw, err := source(t, agentURL+"/rpc/", Options{Transport: s}).Fetch(t.Context()); !strings.Contains(string(raw), "Café") {
+			t.Errorf("%s: got %q, %v", name, raw, err)
+		}
+	}
+	_, err := source(t, agentURL+"/mistyped", Options{Transport: site{atOrigin: card()}}).Fetch(t.Context())
+	wantFailure(t, err, CheckFetch, "names other endpoints")
+}
+
+func TestFetchSendsTheQueryAndNeverQuotesIt(t *testing.T) {
+	const query = "?id=a%2Fb&sig=hunter2/"
+	for given, at := range map[string]string{
+		agentURL + query:                         agentURL + "/.well-known/agent-card.json" + query,
+		agentURL + "/card.json" + query:          agentURL + "/card.json" + query,
+		agentURL + "/arn%3Aaws%2Fa/run/" + query: agentURL + "/arn%3Aaws%2Fa/run/.well-known/agent-card.json" + query,
+		agentURL + "/rpc" + query:                agentURL + "/.well-known/agent-card.json" + query,
+	} {
+		if raw, err := source(t, given, Options{Transport: site{at: card()}}).Fetch(t.Context()); string(raw) != card() {
+			t.Errorf("%s: got %q, %v", given, raw, err)
+		}
+	}
+	for name, answer := range map[string]http.HandlerFunc{
+		"404":          http.NotFound,
+		"401":          func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) },
+		"500":          func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) },
+		"hangs up":     func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"loops":        func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.URL.String(), http.StatusFound) },
+		"bad Location": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/%zz"+query, http.StatusFound) },
+	} {
+		server := httptest.NewServer(answer)
+		_, err := source(t, server.URL+"/a"+query, Options{Transport: server.Client().Transport}).Fetch(t.Context())
+		server.Close()
+		if err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestCredentialIsShownOnlyWhenAskedForAndOnlyToTheOrigin(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the other origin was dialled") }))
+	defer other.Close()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch key := r.Header.Get("X-Key"); {
+		case r.URL.Path == "/public.json":
+			fmt.Fprint(w, "public"+key)
+		case key != "right":
+			w.WriteHeader(http.StatusUnauthorized)
+		case r.URL.Path == "/away.json":
+			http.Redirect(w, r, other.URL, http.StatusTemporaryRedirect)
+		case r.URL.Path == "/moved.json":
+			http.Redirect(w, r, "/private.json", http.StatusFound)
+		default:
+			fmt.Fprint(w, "private")
+		}
+	}))
+	defer server.Close()
+	fetch := func(path string, keys ...string) ([]byte, error) {
+		return source(t, server.URL+path, Options{Transport: &http.Transport{}, Credentials: func(context.Context) (all []Credential, _ error) {
+			for _, key := range keys {
+				all = append(all, func(r *http.Request) { r.Header.Set("X-Key", key) })
+			}
+			return all, nil
+		}}).Fetch(t.Context())
+	}
+	for path, want := range map[string]string{"/public.json": "public", "/private.json": "private", "/moved.json": "private"} {
+		if raw, err := fetch(path, "wrong", "right"); string(raw) != want {
+			t.Errorf("%s: got %q, %v", path, raw, err)
+		}
+	}
+	_, err := fetch("/away.json", "right")
+	wantFailure(t, err, CheckRedirects, other.URL)
+	_, err = fetch("/private.json", "wrong")
+	wantFailure(t, err, CheckFetch, "refused hopguard's")
 }

@@ -181,6 +181,29 @@ func (x *Exchanger) ClientCredentials(ctx context.Context, tokenURL string, scop
 	})
 }
 
+// Audience returns the agent's name at the issuer.
+func (x *Exchanger) Audience() string { return x.options.Audience }
+
+// OwnToken returns a token of the exchanging client itself, for a request that is
+// made for no user. Like an exchanged one, it must be for the agent alone, and
+// it may have no scope but those that are ignored.
+func (x *Exchanger) OwnToken(ctx context.Context) (Issued, error) {
+	return x.cached(ctx, exchangeKey{share: "own"}, func(ctx context.Context) (Issued, error) {
+		config := &clientcredentials.Config{EndpointParams: url.Values{"audience": {x.options.Audience}}}
+		if x.options.OnBehalfOf {
+			config = &clientcredentials.Config{Scopes: []string{x.resource() + ".default"}, AuthStyle: oauth2.AuthStyleInParams}
+		}
+		token, err := x.request(ctx, config, "")
+		if err != nil {
+			return Issued{}, err
+		}
+		if err := x.checkNarrow(ctx, token, Grant{}); err != nil {
+			return Issued{}, err
+		}
+		return issued(token)
+	})
+}
+
 // Forget drops a token that the agent has rejected, so that the next call gets
 // a new one.
 func (x *Exchanger) Forget(token string) {

@@ -46,7 +46,8 @@ func (x *Exchanger) checkNarrow(ctx context.Context, token *oauth2.Token, g Gran
 	// On-behalf-of is exempt, since Entra ID gives a user another sub at each
 	// application. A chain that an earlier release began has the former id.
 	ids := []string{c.first(x.profile.subject...), c.first(x.profile.formerSubject)}
-	if !x.options.OnBehalfOf && namesIssuer(c.first("iss"), g.subject.Issuer) && !slices.Contains(ids, g.subject.ID) {
+	forUser := g.subject != Subject{}
+	if forUser && !x.options.OnBehalfOf && namesIssuer(c.first("iss"), g.subject.Issuer) && !slices.Contains(ids, g.subject.ID) {
 		return fmt.Errorf("%w: it is for another subject", ErrWider)
 	}
 	return nil

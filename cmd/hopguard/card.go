@@ -49,11 +49,11 @@ with status 1 if one fails. It needs no configuration, and given a file it dials
 func (a *app) verifyCard(ctx context.Context, entry *config.Agent, target string) (err error) {
 	var file []byte
 	if strings.Contains(target, "://") {
-		entry.URL = target
+		entry.SetURL(target)
 	} else if file, err = readCardFile(target); err != nil {
 		return err
 	}
-	upstream, err := targets.NewUpstream(entry, config.DefaultLimits())
+	upstream, err := targets.NewUpstream(entry, config.DefaultLimits(), nil)
 	if err != nil {
 		return err
 	}

@@ -50,6 +50,7 @@ type draft struct {
 	Mode    string       `json:"credential"` // the mode that it needs
 	Probe   string       `json:"probe"`
 	Problem string       `json:"problem,omitempty"`
+	Private bool         `json:"private,omitzero"` // the card needs a credential, so it was not read
 }
 
 func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, force bool) (err error) {
@@ -66,7 +67,8 @@ func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, f
 	}
 	var drafts []*draft
 	var issuers []string
-	for _, entry.URL = range urls {
+	for _, url := range urls {
+		entry.SetURL(url)
 		d, err := newDraft(ctx, entry)
 		if err != nil {
 			return fmt.Errorf("%s: %s\nhint: nothing was written; see 'hopguard init --help' for --ca, --jwks, --origin and --allow-http", entry.URL, termtext.Safe(err.Error()))
@@ -119,14 +121,17 @@ func (a *app) reportDrafts(path string, drafts []*draft, issuers []string) error
 
 func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 	const publicURL = "http://" + config.DefaultListen
-	entry.URL, entry.PublicURL = strings.TrimRight(entry.URL, "/"), publicURL
-	upstream, err := targets.NewUpstream(&entry, config.DefaultLimits())
+	entry.PublicURL = publicURL
+	upstream, err := targets.NewUpstream(&entry, config.DefaultLimits(), nil)
 	if err != nil {
 		return nil, err
 	}
 	fetching, cancel := context.WithTimeout(ctx, targets.FetchTimeout)
 	defer cancel()
 	raw, err := upstream.Source.Fetch(fetching)
+	if errors.Is(err, cardverify.ErrPrivate) {
+		return privateDraft(entry)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -175,6 +180,19 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 		d.Issuers = addIssuers(d.Issuers, issuer)
 	}
 	return d, nil
+}
+
+// privateDraft is for an agent whose card init cannot read, since it has no credential.
+func privateDraft(entry config.Agent) (*draft, error) {
+	u, err := cardverify.ParseURL(entry.URL)
+	if err != nil {
+		return nil, err
+	}
+	host, _, _ := strings.Cut(u.Hostname(), ".")
+	return &draft{
+		Entry: entry, Name: agentName(strings.Trim(host, "0123456789:")), URL: entry.URL, Title: u.Host, Needs: "unknown", Private: true,
+		Probe: "its card needs a credential: fill in `credential` in the file, and 'hopguard check' will read the card",
+	}, nil
 }
 
 func tokenWillDo(a cardverify.Alternative) bool {

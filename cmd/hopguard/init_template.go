@@ -49,7 +49,7 @@ agents:
   # {{comment .Title}}, served at /agents/{{.Name}}/
   # Its card asks for: {{comment .Needs}}
   {{key .Name}}:
-    url: {{quote .URL}}
+    url: {{quote .Entry.FullURL}}
     side_effects: true     # make it false if it never pays, sends or deletes
     {{- if .Entry.AllowHTTP}}
     allow_http: true
@@ -71,7 +71,11 @@ agents:
     {{- end}}
     # may_call: []         # the agents that it may delegate to
     # Probe: {{comment .Probe}}
-    {{- if eq .Mode "static"}}
+    {{- if .Private}}
+    # Unless it takes hopguard's own tokens, use one of these:
+    # credential: {mode: static, value: {{secret .Name}}}
+    # credential: {mode: client_credentials, token_url: "https://...", client_id: hopguard, client_secret: {{secret .Name}}, scopes: []}
+    {{- else if eq .Mode "static"}}
     # credential: {mode: static, value: {{secret .Name}}}
     {{- else if ne .Mode "minted"}}
     # credential: {mode: {{.Mode}}, client_id: hopguard, client_secret: {{secret .Name}}}

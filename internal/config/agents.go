@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -58,6 +59,12 @@ func (c *checker) agents() {
 }
 
 func (c *checker) upstream(key string, a *Agent) {
+	if strings.HasPrefix(a.URL, "?") || strings.Contains(a.URL, "#") || strings.ContainsFunc(a.URL, unicode.IsControl) {
+		c.fail(key+".url", "%s.url must be a whole URL on one line, with no fragment", key)
+	}
+	if strings.Contains(a.URL, "?") {
+		a.SetURL(a.URL)
+	}
 	target, origin := c.baseURL(key+".url", &a.URL), c.origin(key+".card.origin", &a.Card.Origin)
 	if !a.AllowHTTP && (plainOffLoopback(target) || plainOffLoopback(origin) && target.Scheme == "https") {
 		c.fail(key+".url", "%s is reached by plain HTTP off loopback, where its card and tokens are exposed\nhint: use https, or set `allow_http: true` on the agent in a configuration file, as 'hopguard init --allow-http URL' does", key)

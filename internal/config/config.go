@@ -195,8 +195,10 @@ type Introspection struct {
 // An Agent is served (it has a URL), calls others (it has an Identity), or both.
 type Agent struct {
 	Name string
-	// The agent's base URL, or its card's, with no trailing slash.
+	// The agent's base URL, its endpoint's or its card's, with no trailing slash and no query.
 	URL string `yaml:"url"`
+	// The query that was written in url. It may have a secret in it, so it is only for dialling.
+	Query string
 	// Where callers reach it, with no trailing slash.
 	PublicURL string
 	// The `aud` of callers' tokens. Default: PublicURL.

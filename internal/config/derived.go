@@ -65,6 +65,7 @@ func (c *Config) Secrets() []string {
 	}
 	for _, a := range c.Agents {
 		secrets = append(secrets, a.Identity.APIKey, a.Credential.ClientSecret, a.Credential.Value)
+		secrets = append(secrets, a.QuerySecrets()...)
 	}
 	slices.Sort(secrets)
 	return slices.DeleteFunc(slices.Compact(secrets), func(s string) bool { return s == "" })

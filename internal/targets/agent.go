@@ -2,19 +2,21 @@ package targets
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
+	"encoding/hex"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/tokens"
 )
 
 // An Agent is one entry of the configuration, and what is known of its card.
@@ -24,23 +26,33 @@ type Agent struct {
 
 	set    *Set
 	pinKey string
+	// exchanger gets tokens for the card and the probe, in the modes that have an issuer.
+	exchanger func() (*tokens.Exchanger, error)
 
-	mu     sync.Mutex // held while the pin is read and written
+	mu     sync.Mutex // locked while the pin is read and written
 	state  atomic.Pointer[state]
 	wanted atomic.Pointer[wanted]
 }
 
-func newAgent(s *Set, c *config.Agent) (a *Agent, err error) {
-	a = &Agent{Agent: c, set: s}
+func newAgent(s *Set, c *config.Agent) (*Agent, error) {
+	a := &Agent{Agent: c, set: s}
 	a.state.Store(&state{})
 	if c.URL == "" {
 		return a, nil
 	}
-	if a.Upstream, err = NewUpstream(c, s.cfg.Limits); err != nil {
+	upstream, err := NewUpstream(c, s.cfg.Limits, a.cardCredentials)
+	if err != nil {
 		return nil, err
 	}
-	// To give a name another url is the operator's own act, and starts a new pin.
+	a.Upstream = upstream
+	a.exchanger = sync.OnceValues(func() (*tokens.Exchanger, error) { return keys.Exchanger(s.cfg, c) })
+	// Only the operator can change an agent's url, so another url starts a new pin.
 	a.pinKey = c.Name + " " + a.Source.Base()
+	if c.Query != "" {
+		// The store does not encrypt a pin's key, and the query may have a secret in it.
+		sum := s.keys.Sum("query", c.Query)
+		a.pinKey += "?" + hex.EncodeToString(sum[:16])
+	}
 	return a, nil
 }
 
@@ -52,66 +64,61 @@ func pinnedName(key string) string {
 // Card returns the card in force, or nil if there is none.
 func (a *Agent) Card() *Card { return a.state.Load().card }
 
-// An Upstream is the way to one agent, with a connection pool of its own.
+// An Upstream is the way to one agent, with connections of its own.
 type Upstream struct {
 	Source             *cardverify.Source
-	web, streams, grpc *http.Transport
+	web, streams, grpc http.RoundTripper
 	limits             config.Limits
 }
 
-// NewUpstream reads the files that the agent's entry names.
-func NewUpstream(c *config.Agent, limits config.Limits) (*Upstream, error) {
+// NewUpstream reads the files that the agent's entry names. cardCredentials is
+// [cardverify.Options.Credentials].
+func NewUpstream(c *config.Agent, limits config.Limits, cardCredentials func(context.Context) ([]cardverify.Credential, error)) (*Upstream, error) {
 	tlsConfig, err := clientTLS(c)
 	if err != nil {
 		return nil, err
 	}
-	u := &Upstream{web: newTransport(tlsConfig, limits), grpc: newTransport(tlsConfig, limits), limits: limits}
-	u.web.Protocols.SetHTTP1(true)
-	u.grpc.Protocols.SetUnencryptedHTTP2(true)
+	idle := new(idleLimit)
+	http1Pool := func() *pool {
+		p := newPool(tlsConfig, limits, idle)
+		p.transport.Protocols.SetHTTP1(true)
+		return p
+	}
+	// Cards have a pool of their own. Its connection is left idle, which shows how long the agent keeps one.
+	web, streams, cards := http1Pool(), http1Pool(), http1Pool()
 	// A stream's connection writes once and reads little, but keeps its buffers for hours.
-	u.streams = u.web.Clone()
-	u.streams.WriteBufferSize, u.streams.ReadBufferSize = 256, 1<<10
+	streams.transport.WriteBufferSize, streams.transport.ReadBufferSize = 256, 1<<10
+	grpc := newPool(tlsConfig, limits, idle)
+	grpc.transport.Protocols.SetUnencryptedHTTP2(true)
 
 	options := cardverify.Options{
-		Transport: u.web, AllowHTTP: c.AllowHTTP, PublicURL: c.PublicURL, MaxSize: limits.Card,
-		Origins: strings.Fields(c.Card.Origin),
+		Transport: cards, AllowHTTP: c.AllowHTTP, PublicURL: c.PublicURL, MaxSize: limits.Card,
+		Origins: strings.Fields(c.Card.Origin), Credentials: cardCredentials,
 	}
 	if c.Card.JWKS != "" {
-		if options.Keys, err = os.ReadFile(c.Card.JWKS); err != nil {
+		options.Keys, err = os.ReadFile(c.Card.JWKS)
+		if err != nil {
 			return nil, err
 		}
 	}
-	u.Source, err = cardverify.NewSource(c.URL, options)
-	return u, err
+	source, err := cardverify.NewSource(c.FullURL(), options)
+	if err != nil {
+		return nil, err
+	}
+	return &Upstream{Source: source, web: endpoint{web, c.Query}, streams: endpoint{streams, c.Query}, grpc: grpc, limits: limits}, nil
 }
 
-// Transport follows no redirect, uses no proxy and asks for no compression.
+// Transport returns the way to send q. It uses no proxy, asks for no compression,
+// and follows only those redirects that are safe. It never repeats a message that
+// the agent may have acted on: see [ErrNotSent].
 func (u *Upstream) Transport(q *wire.Request) http.RoundTripper {
 	switch {
 	case q.Binding == wire.GRPC:
-		return sender{u.grpc}
+		return u.grpc
 	case q.Op.Streams():
-		return sender{u.streams}
+		return u.streams
 	}
-	return sender{u.web}
-}
-
-func newTransport(tlsConfig *tls.Config, limits config.Limits) *http.Transport {
-	t := &http.Transport{
-		DialContext:            (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:        tlsConfig.Clone(),
-		TLSHandshakeTimeout:    10 * time.Second,
-		ResponseHeaderTimeout:  limits.FirstByte,
-		MaxResponseHeaderBytes: limits.Header,
-		DisableCompression:     true,
-		MaxIdleConnsPerHost:    1024,
-		// Node and uvicorn close an idle connection after 5 seconds. A message that
-		// crossed that close would fail, since none is ever sent twice.
-		IdleConnTimeout: 4 * time.Second,
-		Protocols:       new(http.Protocols),
-	}
-	t.Protocols.SetHTTP2(true)
-	return t
+	return u.web
 }
 
 func clientTLS(c *config.Agent) (*tls.Config, error) {

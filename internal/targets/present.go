@@ -22,15 +22,18 @@ func (c *Card) Present(r *http.Request, secret string) {
 	if header := c.agent.Credential.Header; header != "" {
 		s = cardverify.Scheme{In: "header", Param: header}
 	}
+	present(r, s, secret)
+}
+
+// present puts a secret where a scheme says. The zero Scheme stands for a bearer token.
+func present(r *http.Request, s cardverify.Scheme, secret string) {
 	switch {
 	case s.In == "header":
 		r.Header.Set(s.Param, secret)
 	case s.In == "cookie":
 		r.AddCookie(&http.Cookie{Name: s.Param, Value: secret})
 	case s.In == "query":
-		u := *r.URL
-		u.RawQuery = strings.TrimPrefix(u.RawQuery+"&"+url.Values{s.Param: {secret}}.Encode(), "&")
-		r.URL = &u
+		r.URL = cardverify.WithQuery(r.URL, url.Values{s.Param: {secret}}.Encode())
 	case s.Kind == cardverify.Basic && strings.Contains(secret, ":"):
 		user, password, _ := strings.Cut(secret, ":")
 		r.SetBasicAuth(user, password)
@@ -47,8 +50,8 @@ func (c *Card) TokenURL() string { return c.tokenURL }
 // ClientScopes returns the scopes that the card and its skills ask of a client's token.
 func (c *Card) ClientScopes() tokens.Scopes { return c.clientScopes }
 
-// offered returns the schemes that a card demands, and then all that it defines:
-// many define one and never demand it.
+// offered returns the schemes that a card demands, followed by all that it defines.
+// Many cards define a scheme that their agent needs, and forget to demand it.
 func offered(card *cardverify.Card) []cardverify.Scheme {
 	var all []cardverify.Scheme
 	for _, d := range demands(card.Security) {
@@ -67,8 +70,9 @@ func secretScheme(card *cardverify.Card) cardverify.Scheme {
 	return cardverify.Scheme{}
 }
 
-// clientFlow reads the first scheme with a client credentials flow or, with
-// none, the first that asks for a token.
+// clientFlow returns the token endpoint and the scopes of the card's first scheme
+// that has a client credentials flow. If none has, it returns only the scopes of
+// the first scheme that asks for a token.
 func clientFlow(card *cardverify.Card) (tokenURL string, scopes tokens.Scopes) {
 	name := ""
 	for _, s := range offered(card) {

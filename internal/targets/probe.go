@@ -11,12 +11,11 @@ import (
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/config"
-	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
 
-// The outcomes of a probe, beside success and an agent that cannot be reached.
+// A probe returns one of these, nil for success, or the error of an agent that cannot be reached.
 var (
 	ErrRejected     = errors.New("the agent rejects hopguard's credential")
 	ErrInconclusive = errors.New("inconclusive")
@@ -27,30 +26,35 @@ func (a *Agent) Probe(ctx context.Context) error {
 	card, secret := a.Card(), a.Credential.Value
 	switch a.Credential.Mode {
 	case config.Minted:
-		return a.ProbeMinted(ctx, card.source, a.set.keys.Keyring, tokens.Mint{Issuer: a.set.cfg.PublicURL, Audience: a.URL, Agent: a.Name})
+		return a.ProbeMinted(ctx, card.source, a.set.keys.Keyring, a.mint())
 	case config.Exchange, config.Forward:
 		return fmt.Errorf("%w: this mode needs a user's token", ErrInconclusive)
 	case config.ClientCredentials:
-		exchanger, err := keys.Exchanger(a.set.cfg, a.Agent)
+		token, err := a.clientToken(ctx)
 		if err != nil {
 			return err
 		}
-		issued, err := exchanger.ClientCredentials(ctx, card.TokenURL(), card.ClientScopes())
-		if err != nil {
-			return err
-		}
-		secret = issued.Token
+		secret = token
 	}
 	return a.probe(ctx, card.source.Interfaces[0], func(r *http.Request) { card.Present(r, secret) })
 }
 
-// ProbeMinted tries a token with the issuer, audience and agent of m. It is for
-// no user and joins no chain, so the agent can do nothing with it.
-func (u *Upstream) ProbeMinted(ctx context.Context, card *cardverify.Card, k *tokens.Keyring, m tokens.Mint) error {
+func (a *Agent) mint() tokens.Mint {
+	return tokens.Mint{Issuer: a.set.cfg.PublicURL, Audience: a.URL, Agent: a.Name}
+}
+
+// ownToken mints a token with the issuer, audience and agent of m. It is for no
+// user and belongs to no chain, so the agent cannot call others with it.
+func ownToken(k *tokens.Keyring, m tokens.Mint, scopes []string) (string, error) {
 	subject := tokens.Subject{Issuer: tokens.AgentIssuer, ID: "hopguard.probe"}
 	m.Sub = subject.Issuer + "#" + subject.ID
-	m.Grant = tokens.NewGrant(subject, tokens.NewScopes(scopesOf(card)...), time.Now().Add(time.Minute))
-	token, err := k.Mint(m)
+	m.Grant = tokens.NewGrant(subject, tokens.NewScopes(scopes...), time.Now().Add(time.Minute))
+	return k.Mint(m)
+}
+
+// ProbeMinted tries a minted token with the issuer, audience and agent of m.
+func (u *Upstream) ProbeMinted(ctx context.Context, card *cardverify.Card, k *tokens.Keyring, m tokens.Mint) error {
+	token, err := ownToken(k, m, scopesOf(card))
 	if err != nil {
 		return err
 	}

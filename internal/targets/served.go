@@ -95,6 +95,7 @@ func (c *Card) verifyExtended(raw []byte) (*cardverify.Card, error) {
 func (c *Card) front(base string, d cardverify.Dialect, secrets ...string) cardverify.Front {
 	a, cfg := c.agent, c.agent.set.cfg
 	secrets = append(secrets, a.Credential.Value, a.Credential.ClientSecret, a.Identity.APIKey)
+	secrets = append(secrets, a.QuerySecrets()...)
 	cleaner := sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: slices.DeleteFunc(secrets, func(s string) bool { return s == "" })})
 	front := cardverify.Front{
 		Dialect:    d,
