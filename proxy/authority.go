@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/audit"
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store"
@@ -34,9 +35,9 @@ func (a *authority) encode() []byte {
 	for _, t := range [...]time.Time{a.Expiry, f.IssuedAt} {
 		b = binary.BigEndian.AppendUint64(b, uint64(t.UnixMicro()))
 	}
-	b = audit.AppendField(audit.AppendField(b, a.Ticket.encode()), f.Claims)
+	b = protowire.AppendBytes(protowire.AppendBytes(b, a.Ticket.encode()), f.Claims)
 	for _, s := range [...]string{a.Call, f.Subject.Issuer, f.Subject.ID, f.Token, f.Client, a.Scopes.String(), strings.Join(f.Path, " "), f.FormerID} {
-		b = audit.AppendField(b, s)
+		b = protowire.AppendString(b, s)
 	}
 	return b
 }
@@ -48,11 +49,11 @@ func decodeAuthority(b []byte) *authority {
 	for _, t := range [...]*time.Time{&a.Expiry, &f.IssuedAt} {
 		*t, b = time.UnixMicro(int64(binary.BigEndian.Uint64(b))), b[8:]
 	}
-	ticket, b, _ := audit.CutField(b)
-	claims, b, _ := audit.CutField(b)
+	ticket, b := cutField(b)
+	claims, b := cutField(b)
 	var scopes, path string
 	for _, s := range [...]*string{&a.Call, &f.Subject.Issuer, &f.Subject.ID, &f.Token, &f.Client, &scopes, &path, &f.FormerID} {
-		field, rest, _ := audit.CutField(b)
+		field, rest := cutField(b)
 		*s, b = string(field), rest // a copy each, so that a stream can let go of the token
 	}
 	a.Ticket, a.Scopes, f.Claims, f.Path = decodeTicket(ticket), tokens.NewScopes(scopes), bytes.Clone(claims), strings.Fields(path)

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hopguard/hopguard/internal/audit"
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/hopguard/hopguard/internal/call"
 )
 
@@ -35,7 +36,7 @@ func (t *ticket) equal(u *ticket) bool {
 
 func (t *ticket) encode() []byte {
 	b := append(append(append(make([]byte, 0, 128), t.ID[:]...), t.Memory[:]...), t.Subject[:]...)
-	b = audit.AppendField(audit.AppendField(b, t.Agent), t.Chain)
+	b = protowire.AppendString(protowire.AppendString(b, t.Agent), t.Chain)
 	for _, above := range t.Above {
 		b = append(b, above[:]...)
 	}
@@ -45,13 +46,21 @@ func (t *ticket) encode() []byte {
 // decodeTicket is only for what has been unsealed, and so is whole.
 func decodeTicket(b []byte) ticket {
 	const size = len(call.Key{})
-	agent, rest, _ := audit.CutField(b[3*size:])
-	chain, rest, _ := audit.CutField(rest)
+	agent, rest := cutField(b[3*size:])
+	chain, rest := cutField(rest)
 	t := ticket{ID: call.Key(b), Memory: call.Key(b[size:]), Subject: call.Key(b[2*size:]), Agent: string(agent), Chain: string(chain)}
 	for above := range slices.Chunk(rest, size) {
 		t.Above = append(t.Above, call.Key(above))
 	}
 	return t
+}
+
+func cutField(b []byte) (field, rest []byte) {
+	field, n := protowire.ConsumeBytes(b)
+	if n < 0 {
+		return nil, nil
+	}
+	return field, b[n:]
 }
 
 // newHandle seals a ticket. To its agent the handle is random, and to another it is useless.

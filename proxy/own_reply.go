@@ -84,7 +84,7 @@ func (c *Call) noteTask(e *wire.Event) error {
 		c.rec.State = string(e.State)
 	}
 	if row.State == "" || e.State != "" && row.State != string(e.State) || c.out.Op.Sends() { // polling an unchanged task writes no row
-		row.State, row.Updated = string(e.State), time.Now()
+		row.State, row.Ended, row.Updated = string(e.State), e.State.Terminal(), time.Now()
 		c.tasks = append(c.tasks, row)
 	}
 	return nil

@@ -65,7 +65,7 @@ func (p *Proxy) recordCounted(ctx context.Context) {
 	}
 	now := time.Now()
 	err := p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: &audit.Record{
-		Call: audit.NewID(now), Time: now, Operation: "CountedRefusals", Decision: audit.Deny, Reason: unauthenticated, Status: http.StatusUnauthorized,
+		Call: audit.NewID(now), Time: now, Kind: audit.KindCall, Operation: "CountedRefusals", Decision: audit.Deny, Reason: unauthenticated, Status: http.StatusUnauthorized,
 		Detail: fmt.Sprintf("%d refusals of callers with no valid credential were counted, and not recorded one by one", n),
 	}})
 	if err != nil {
@@ -98,6 +98,10 @@ func (c *Call) describe() {
 	r := &c.rec
 	r.Agent, r.Caller, r.Path = c.agentName(), c.callerName(), c.from.Path
 	r.Operation, r.Binding = c.operation(), c.in.Binding.String()
+	r.Kind, r.Protocol = audit.KindCall, "a2a"
+	if r.Operation == string(notification) {
+		r.Kind = audit.KindNotification
+	}
 	if c.share != nil || !c.anonymous() {
 		r.Subject, r.Issuer = cmp.Or(c.from.Subject.ID, r.Subject), c.from.Subject.Issuer
 	}

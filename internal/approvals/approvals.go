@@ -160,7 +160,7 @@ func Decide(ctx context.Context, s *store.Store, id string, approve bool, by str
 		return []*audit.Record{{
 			Call: audit.NewID(now), Chain: a.Chain, Parent: a.Call, Time: now,
 			Subject: a.Subject, Issuer: a.Issuer, Caller: a.Caller, Agent: a.Agent,
-			Operation: operation, Decision: decision, Task: a.ID, Approval: a.ID, DecidedBy: by,
+			Kind: audit.KindAction, Operation: operation, Decision: decision, Task: a.ID, Approval: a.ID, DecidedBy: by,
 		}}
 	})
 	return err

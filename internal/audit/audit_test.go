@@ -2,9 +2,11 @@ package audit
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
 	"regexp"
 	"slices"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"pgregory.net/rapid"
 
 	"github.com/hopguard/hopguard/tokens"
@@ -39,12 +42,12 @@ func export(keys Signer, blocks ...[]Record) []string {
 		for _, r := range records {
 			encoded = append(encoded, r.Encode(nil))
 		}
-		b := Batch{reader.Position + 1, string(writer.Append(nil, encoded))}
+		b := writer.Append(encoded)
 		if len(records) > 0 {
 			c.Cover(reader.Link, writer.Link)
 		}
 		signed := must(c.Sign(keys, time.Now()))
-		must(0, errors.Join(x.Block(signed), reader.Follow(b, func(e *Entry) error { return x.Record(e.Record(), reader.Link) })))
+		must(0, errors.Join(x.Block(signed), reader.Follow(b, func(e *Entry) error { return x.Record(e, reader.Link) })))
 		c = c.Next(signed)
 	}
 	must(0, x.Flush())
@@ -72,11 +75,13 @@ func TestAnyRecordExportsAndVerifies(t *testing.T) {
 	keys := newKeys()
 	text := rapid.OneOf(rapid.Just(""), rapid.Just("same"), rapid.String(), rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }))
 	record := rapid.Custom(func(t *rapid.T) (r Record) {
-		for _, s := range r.texts() {
-			*s = text.Draw(t, "text")
-		}
-		for _, list := range r.lists() {
-			*list = rapid.SliceOfN(text, 0, 2).Draw(t, "list")
+		for _, member := range reflect.ValueOf(&r).Elem().Fields() {
+			switch p := member.Addr().Interface().(type) {
+			case *string:
+				*p = text.Draw(t, "text")
+			case *[]string:
+				*p = rapid.SliceOfN(text, 0, 2).Draw(t, "list")
+			}
 		}
 		r.Status, r.DurationMS, r.Unnarrowed = rapid.Int().Draw(t, "status"), rapid.Float64Range(0, 1e9).Draw(t, "duration"), rapid.Bool().Draw(t, "unnarrowed")
 		r.Claims = []byte(rapid.OneOf(text, rapid.SampledFrom([]string{"null", `{ "b": 1e2, "a": "\u0041\/<" }`})).Draw(t, "claims"))
@@ -90,37 +95,83 @@ func TestAnyRecordExportsAndVerifies(t *testing.T) {
 	})
 }
 
-// A field that was added to Record and not to its encoding could be edited unseen.
-func TestEveryFieldIsHashed(t *testing.T) {
+// format1Export returns an export by the first release, which has only one record.
+func format1Export() (lines []string, jwks []byte) {
+	return strings.Split(strings.TrimSpace(string(must(os.ReadFile("../store/testdata/format1/export.jsonl")))), "\n"), must(os.ReadFile("../store/testdata/format1/jwks.json"))
+}
+
+// In format 1 too, where the newer fields are not hashed and so must be refused.
+func TestNoFieldCanBeEditedUnseen(t *testing.T) {
 	keys := newKeys()
-	lines := export(keys, numbered(1, 2))
-	for field := range reflect.TypeFor[Record]().Fields() {
-		var l line
-		must(0, json.Unmarshal([]byte(lines[1]), &l))
-		switch v := reflect.ValueOf(l.Record).Elem().FieldByName(field.Name); old := v.Interface().(type) {
-		case string:
-			v.SetString(old + "x")
-		case []string:
-			v.Set(reflect.ValueOf([]string{""}))
-		case time.Time:
-			v.Set(reflect.ValueOf(old.Add(1)))
-		case int:
-			v.SetInt(1)
-		case float64:
-			v.SetFloat(1)
-		case bool:
-			v.SetBool(true)
-		default:
-			v.SetBytes([]byte("{}"))
+	old, oldKeys := format1Export()
+	for jwks, text := range map[string]string{string(keys.JWKS()): export(keys, numbered(1, 1))[0], string(oldKeys): old[0]} {
+		verify := func(edit func(*line)) error {
+			var l line
+			must(0, json.Unmarshal([]byte(text), &l))
+			edit(&l)
+			_, err := VerifyExport(bytes.NewReader(must(json.Marshal(l, jsontext.PreserveRawStrings(true)))), must(NewVerifier([]byte(jwks))))
+			return err
 		}
-		_, err := verifyLines(keys, []string{lines[0], string(must(json.Marshal(l)))}, "")
-		if at := new(Tampered); !errors.As(err, &at) || at.Position != At(1, 2) {
-			t.Errorf("%s was edited: error = %v", field.Name, err)
+		must(0, verify(func(l *line) { l.Kind = KindCall }))
+		edits := map[string]func(*line){"format": func(l *line) { l.Format = Format - l.Format }, "unknown format": func(l *line) { l.Format = 3 }}
+		for field := range reflect.TypeFor[Record]().Fields() {
+			edits[field.Name] = func(l *line) { alter(reflect.ValueOf(l.Record).Elem().FieldByName(field.Name)) }
+		}
+		for name, edit := range edits {
+			if at := new(Tampered); !errors.As(verify(edit), &at) || at.Position != At(1, 1) {
+				t.Errorf("%s was edited in %s: error = %v", name, text, verify(edit))
+			}
 		}
 	}
-	if len(csvColumns) != reflect.TypeFor[Record]().NumField() {
-		t.Error("CSV lacks a field")
+}
+
+func alter(v reflect.Value) {
+	switch old := v.Interface().(type) {
+	case string:
+		v.SetString(old + "x")
+	case []string:
+		v.Set(reflect.ValueOf([]string{""}))
+	case time.Time:
+		v.Set(reflect.ValueOf(old.Add(1)))
+	case int:
+		v.SetInt(1)
+	case float64:
+		v.SetFloat(1)
+	case bool:
+		v.SetBool(!old)
+	default:
+		v.SetBytes([]byte("{}"))
 	}
+}
+
+// Stored logs depend on these numbers and bytes, which docs/audit.md publishes.
+func TestEncodingIsAsPublished(t *testing.T) {
+	manual := string(must(os.ReadFile("../../docs/audit.md")))
+	for i, f := range fieldsByNumber {
+		if int(f.number) != i+1 || !strings.Contains(manual, fmt.Sprintf("%d `%s`", f.number, f.name)) {
+			t.Errorf("field %d, %s, is out of sequence or not in the manual", f.number, f.name)
+		}
+	}
+	r := Record{Call: "c", Time: time.Unix(0, 5), Taint: []string{"a", "bc"}, Status: 200, Unnarrowed: true, Tool: "t"}
+	chain := Chain{Link: Link{Position: At(7, 0)}}
+	chain.Append([][]byte{r.Encode(nil)})
+	hashed := strings.Repeat("\x00", 32) + "\x00\x00\x00\x07\x00\x00\x00\x01" + "\x82\x00" + "\x0a\x01c" + "\xca\x01\x05\x01a\x02bc" +
+		"\xf2\x01\x08\x00\x00\x00\x00\x00\x00\x00\x05" + "\xfa\x01\x08\x00\x00\x00\x00\x00\x00\x00\xc8" +
+		"\x92\x02\x01\x01" + "\x9a\x02\x04call" + "\xaa\x02\x01t"
+	if chain.Hash != sha256.Sum256([]byte(hashed)) {
+		t.Errorf("the record was encoded as %q", r.Encode(nil))
+	}
+}
+
+// A caller chooses the name of an extension's method, and of a tool.
+func TestKindDoesNotComeFromTheOperation(t *testing.T) {
+	b := new(Chain).Append([][]byte{Record{Kind: KindCall, Operation: "Approve", Decision: Allow}.Encode(nil)})
+	must(0, b.Each(func(e *Entry) error {
+		if !e.Record().IsCall() || !e.Pending() {
+			t.Errorf("a call was taken for an operator's action: %+v", e.Record())
+		}
+		return nil
+	}))
 }
 
 func TestVerifyExport(t *testing.T) {
@@ -243,14 +294,16 @@ func TestNewID(t *testing.T) {
 
 // Whoever can write to the database chooses these bytes.
 func FuzzStoredBytes(f *testing.F) {
-	body := (&Chain{Key: NewKey([32]byte{})}).Append(nil, [][]byte{Record{Subject: "alice", Decision: Allow}.Encode(nil)})
+	b := new(Chain).Append([][]byte{Record{Subject: "alice", Decision: Allow}.Encode(nil)})
 	var x Indexer
-	must(0, Batch{Body: string(body)}.Each(func(e *Entry) error { x.Add(e); return nil }))
-	f.Add(body, x.Block().Index)
-	f.Fuzz(func(t *testing.T, body, index []byte) {
+	must(0, b.Each(func(e *Entry) error { x.Add(e); return nil }))
+	index := x.Block().Index
+	f.Add(b.Format, b.Body, index)
+	f.Add(int64(1), b.Body, index)
+	f.Fuzz(func(t *testing.T, format int64, body, index []byte) {
 		log := Log{
 			Blocks:  []Block{{Newest: 1 << 62, Index: append([]byte{}, index...)}},
-			Batches: func(first []Position, visit func(Batch) error) error { return visit(Batch{first[0], string(body)}) },
+			Batches: func(first []Position, visit func(Batch) error) error { return visit(Batch{first[0], format, body}) },
 		}
 		for r, err := range log.Calls(Filter{Subject: "alice"}) {
 			if err == nil && r.Subject != "alice" {

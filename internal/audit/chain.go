@@ -2,14 +2,15 @@ package audit
 
 import (
 	"bytes"
-	"crypto/aes"
-	"crypto/cipher"
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"math/bits"
+	"hash"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // A Position names a record: its writer in the high 32 bits, and its number in
@@ -75,70 +76,59 @@ const (
 	inserted = "was inserted or moved"
 )
 
-const tagSize = 8
-
-// A Key makes the tags that are stored with records. Anyone who can write to
-// the database can recompute plain hashes; without tags they could forge
-// records that no checkpoint covers yet, and the next one would sign them.
-type Key struct{ block cipher.Block }
-
-// NewKey returns the Key for a secret.
-func NewKey(secret [32]byte) Key {
-	block, _ := aes.NewCipher(secret[:]) // only a wrong length fails
-	return Key{block}
-}
-
-// Tag authenticates a checkpoint to those who hold k.
-func (k Key) Tag(checkpoint string) []byte {
-	h := sha256.Sum256([]byte(checkpoint))
-	return k.tag(h[:], h[:])
-}
-
-func (k Key) tag(scratch, hash []byte) []byte {
-	k.block.Encrypt(scratch, hash)
-	return scratch[:tagSize]
-}
-
 // A Chain extends or follows one writer's records from its Link.
 type Chain struct {
 	Link
 	Key Key
+
+	// These are kept from one record to the next, to spare allocations.
 	buf []byte
+	mac hash.Hash
 }
 
-// start returns the bytes that are hashed ahead of the next record.
-func (c *Chain) start() []byte {
+// advance moves c on to the record that has these values.
+func (c *Chain) advance(v values, format int64) {
 	c.Position++
-	return binary.BigEndian.AppendUint64(append(c.buf[:0], c.Hash[:]...), uint64(c.Position))
+	c.buf = binary.BigEndian.AppendUint64(append(c.buf[:0], c.Hash[:]...), uint64(c.Position))
+	c.buf = v.appendHashed(c.buf, format)
+	c.Hash = sha256.Sum256(c.buf)
 }
 
-func (c *Chain) finish(b []byte) { c.buf, c.Hash = b, sha256.Sum256(b) }
+// tag returns the tag of the record that c is at. It is valid until c is used again.
+func (c *Chain) tag(format int64) []byte {
+	if format == 1 {
+		return c.Key.format1Tag(c.Hash)
+	}
+	if c.mac == nil {
+		c.mac = c.Key.newMAC()
+	}
+	c.mac.Reset()
+	c.mac.Write(c.Hash[:])
+	return c.mac.Sum(c.buf[:0])[:tagSize]
+}
 
-func (c *Chain) tag() []byte { return c.Key.tag(c.buf, c.Hash[:]) }
-
-// Append adds encoded records to the chain, and appends them to body as one
-// batch. Each is stored as its tag, a uvarint with a bit for each field that
-// differs from the record before it, and those fields.
-func (c *Chain) Append(body []byte, records [][]byte) []byte {
-	var previous [numFields][]byte
+// Append adds encoded records to the chain, and returns them as one batch.
+//
+// The records of a commit have much in common. So each is stored as its tag
+// and only the fields that differ from the record before it, where an empty
+// field is one that is no longer set.
+func (c *Chain) Append(records [][]byte) Batch {
+	b := Batch{First: c.Position + 1, Format: Format, Body: make([]byte, 0, 512+192*len(records))}
+	previous, current, changed := newValues(), newValues(), make([]byte, 0, 1024)
 	for _, record := range records {
-		c.finish(append(c.start(), record...))
-		body = append(body, c.tag()...)
-		var changed uint64
-		for i := range previous {
-			var field []byte
-			field, record, _ = CutField(record)
-			if !bytes.Equal(field, previous[i]) {
-				previous[i] = field
-				changed |= 1 << i
+		clear(current)
+		current.read(record)
+		c.advance(current, Format)
+		changed = changed[:0]
+		for number, value := range current {
+			if !bytes.Equal(value, previous[number]) {
+				changed = appendField(changed, protowire.Number(number), value)
 			}
 		}
-		body = binary.AppendUvarint(body, changed)
-		for ; changed != 0; changed &= changed - 1 {
-			body = AppendField(body, previous[bits.TrailingZeros64(changed)])
-		}
+		b.Body = protowire.AppendBytes(append(b.Body, c.tag(Format)...), changed)
+		previous, current = current, previous
 	}
-	return body
+	return b
 }
 
 // Follow checks that b is what was appended next, and visits its records with
@@ -149,11 +139,11 @@ func (c *Chain) Follow(b Batch, visit func(*Entry) error) error {
 	}
 	return b.Each(func(e *Entry) error {
 		if e.Position != c.Position+1 {
-			return &Tampered{e.Position, e.fields[fCall], inserted}
+			return &Tampered{e.Position, string(e.values[callField]), inserted}
 		}
-		c.finish(e.appendTo(c.start()))
-		if string(c.tag()) != e.tag {
-			return &Tampered{e.Position, e.fields[fCall], altered}
+		c.advance(e.values, b.Format)
+		if !hmac.Equal(c.tag(b.Format), e.tag) {
+			return &Tampered{e.Position, string(e.values[callField]), altered}
 		}
 		return visit(e)
 	})
@@ -174,37 +164,48 @@ func (c *Chain) Reached(s Span) error {
 
 // A Batch is the records of one commit, as stored.
 type Batch struct {
-	First Position
-	Body  string
+	First  Position
+	Format int64
+	Body   []byte
 }
 
 // An Entry is a record in a Batch. It is valid until the next one is visited.
 type Entry struct {
-	fields
+	values
 	Position Position
 	batch    Position
-	tag      string
+	format   int64
+	tag      []byte
 }
 
 // Each visits the records of b, without checking them against their chain.
 func (b Batch) Each(visit func(*Entry) error) error {
-	e := Entry{Position: b.First, batch: b.First}
-	for rest := b.Body; rest != ""; e.Position++ {
-		var changed uint64
-		ok := len(rest) > tagSize
-		if ok {
-			e.tag = rest[:tagSize]
-			changed, rest, ok = cutUvarint(rest[tagSize:])
-		}
-		for ; ok && changed != 0 && changed < 1<<numFields; changed &= changed - 1 {
-			e.fields[bits.TrailingZeros64(changed)], rest, ok = CutField(rest)
-		}
-		if !ok || changed != 0 {
+	e := Entry{values: newValues(), Position: b.First, batch: b.First, format: b.Format}
+	for body := b.Body; len(body) > 0; e.Position++ {
+		rest, ok := e.next(body)
+		if !ok {
 			return &Tampered{Position: e.Position, Problem: "was edited, and cannot be read"}
 		}
 		if err := visit(&e); err != nil {
 			return err
 		}
+		body = rest
 	}
 	return nil
+}
+
+// next makes e the record that body starts with.
+func (e *Entry) next(body []byte) (rest []byte, ok bool) {
+	if len(body) <= tagSize {
+		return nil, false
+	}
+	e.tag, body = body[:tagSize], body[tagSize:]
+	if e.format == 1 {
+		return e.readFormat1(body)
+	}
+	changed, n := protowire.ConsumeBytes(body)
+	if n < 0 || e.format != Format {
+		return nil, false
+	}
+	return body[n:], e.read(changed)
 }

@@ -1,64 +1,78 @@
 package audit
 
 import (
+	"cmp"
 	"encoding/binary"
+	"fmt"
 	"math"
+	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// The canonical encoding of a record, which is what is hashed, is these fields
-// in this order, each as a uvarint length and that many bytes. docs/audit.md
+// Format is the version of the encoding that this release writes. docs/audit.md
 // publishes it, and stored logs depend on it.
-const (
-	fCall = iota
-	fChain
-	fParent
-	fSubject
-	fIssuer
-	fCaller
-	fAgent
-	fOperation
-	fDecision
-	fReason
-	fTask
-)
-
-const (
-	numTexts = 21 // those above, and the rest of Record.texts
-	numLists = 8
-)
-
-const (
-	fTime = numTexts + numLists + iota
-	fStatus
-	fDuration
-	fClaims
-	fUnnarrowed
-	numFields
-)
+const Format = 2
 
 // maxText bounds each string of a record, or one refused call could fill the
 // disk with a huge name.
 const maxText = 4096
 
-func (r *Record) texts() [numTexts]*string {
-	return [...]*string{
-		&r.Call, &r.Chain, &r.Parent, &r.Subject, &r.Issuer, &r.Caller, &r.Agent, &r.Operation, &r.Decision, &r.Reason, &r.Task,
-		&r.Context, &r.State, &r.Policy, &r.Card, &r.Trace, &r.Binding, &r.Credential, &r.Detail, &r.Approval, &r.DecidedBy,
+// A field is a member of Record, as its struct tags describe it.
+type field struct {
+	index  int // in the struct
+	number protowire.Number
+	name   string // in JSON and CSV
+}
+
+var (
+	fieldsAsDeclared = readFields()
+	fieldsByNumber   = slices.SortedFunc(slices.Values(fieldsAsDeclared), func(a, b field) int { return cmp.Compare(a.number, b.number) })
+	lastField        = fieldsByNumber[len(fieldsByNumber)-1].number
+)
+
+func readFields() (fields []field) {
+	for member := range reflect.TypeFor[Record]().Fields() {
+		number, err := strconv.Atoi(member.Tag.Get("field"))
+		if err != nil {
+			panic(fmt.Sprintf("audit.Record.%s has no field number", member.Name))
+		}
+		name, _, _ := strings.Cut(member.Tag.Get("json"), ",")
+		fields = append(fields, field{member.Index[0], protowire.Number(number), name})
 	}
+	return fields
 }
 
-func (r *Record) lists() [numLists]*[]string {
-	return [...]*[]string{&r.ScopesHeld, &r.ScopesGranted, &r.ScopesOffered, &r.Taint, &r.Findings, &r.Path, &r.Gained, &r.Derived}
+func numberOf(name string) protowire.Number {
+	return fieldsByNumber[slices.IndexFunc(fieldsByNumber, func(f field) bool { return f.name == name })].number
 }
 
-// Encode appends r's canonical encoding to b, first making r fit for export:
-// an export is verified by encoding it again, so each value must survive JSON.
+// The fields that are read without decoding the whole record.
+var (
+	callField      = numberOf("call")
+	chainField     = numberOf("chain")
+	timeField      = numberOf("time")
+	subjectField   = numberOf("subject")
+	callerField    = numberOf("caller")
+	agentField     = numberOf("agent")
+	operationField = numberOf("operation")
+	decisionField  = numberOf("decision")
+	reasonField    = numberOf("reason")
+	taskField      = numberOf("task")
+	statusField    = numberOf("status")
+	durationField  = numberOf("duration_ms")
+	kindField      = numberOf("kind")
+	protocolField  = numberOf("protocol")
+)
+
+// Encode appends r's fields to b, for Chain.Append. It first makes them fit for
+// export: an export is verified by encoding it again, so each value must survive JSON.
 func (r Record) Encode(b []byte) []byte {
 	if r.Time.IsZero() {
 		r.Time = time.Now()
@@ -66,6 +80,7 @@ func (r Record) Encode(b []byte) []byte {
 	if r.Call == "" {
 		r.Call = NewID(r.Time)
 	}
+	r.Kind = cmp.Or(r.Kind, KindCall)
 	if len(r.Claims) > 0 {
 		claims, err := jsontext.AppendFormat(make([]byte, 0, len(r.Claims)), r.Claims, jsontext.PreserveRawStrings(true))
 		if err != nil {
@@ -73,7 +88,7 @@ func (r Record) Encode(b []byte) []byte {
 		}
 		r.Claims = claims
 	}
-	return r.encode(b, tidy)
+	return r.appendFields(b, tidy)
 }
 
 func tidy(s string) string {
@@ -86,92 +101,156 @@ func tidy(s string) string {
 	return strings.ToValidUTF8(s, "\uFFFD")
 }
 
-func (r *Record) encode(b []byte, clean func(string) string) []byte {
-	for _, s := range r.texts() {
-		b = AppendField(b, clean(*s))
-	}
-	for _, list := range r.lists() {
-		start := len(b)
-		for _, s := range *list {
-			b = AppendField(b, clean(s))
+// appendFields leaves out the fields that are not set, which is why a new field
+// does not change the encoding of an old record.
+func (r *Record) appendFields(b []byte, clean func(string) string) []byte {
+	record, value := reflect.ValueOf(r).Elem(), make([]byte, 0, 256)
+	for _, f := range fieldsByNumber {
+		value = appendValue(value[:0], record.Field(f.index), clean)
+		if len(value) > 0 {
+			b = appendField(b, f.number, value)
 		}
-		var size [binary.MaxVarintLen64]byte
-		b = slices.Insert(b, start, binary.AppendUvarint(size[:0], uint64(len(b)-start))...)
-	}
-	for _, n := range [...]uint64{uint64(r.Time.UnixNano()), uint64(r.Status), math.Float64bits(r.DurationMS)} {
-		b = binary.BigEndian.AppendUint64(append(b, 8), n)
-	}
-	b = AppendField(b, r.Claims)
-	if r.Unnarrowed {
-		return append(b, 1, 1)
-	}
-	return append(b, 0)
-}
-
-// fields holds the values of a record's canonical fields.
-type fields [numFields]string
-
-func (f *fields) appendTo(b []byte) []byte {
-	for _, s := range f {
-		b = AppendField(b, s)
 	}
 	return b
 }
 
-func (f *fields) number(i int) (n uint64) {
-	if len(f[i]) == 8 {
-		n = binary.BigEndian.Uint64([]byte(f[i]))
+func appendField(b []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(b, number, protowire.BytesType), value)
+}
+
+var (
+	listType = reflect.TypeFor[[]string]()
+	jsonType = reflect.TypeFor[jsontext.Value]()
+	timeType = reflect.TypeFor[time.Time]()
+)
+
+// appendValue appends nothing for a member that is empty, zero or false.
+func appendValue(b []byte, v reflect.Value, clean func(string) string) []byte {
+	switch {
+	case v.Kind() == reflect.String:
+		return append(b, clean(v.String())...)
+	case v.Type() == listType:
+		for i := range v.Len() {
+			b = protowire.AppendString(b, clean(v.Index(i).String()))
+		}
+		return b
+	case v.Type() == jsonType:
+		return append(b, v.Bytes()...)
+	case v.Type() == timeType:
+		t, _ := reflect.TypeAssert[time.Time](v)
+		return appendNumber(b, uint64(t.UnixNano()))
+	case v.CanInt():
+		return appendNumber(b, uint64(v.Int()))
+	case v.CanFloat():
+		return appendNumber(b, math.Float64bits(v.Float()))
+	case v.Bool():
+		return append(b, 1)
 	}
-	return n
+	return b
+}
+
+// setValue is the reverse of appendValue.
+func setValue(v reflect.Value, b []byte) {
+	switch {
+	case v.Kind() == reflect.String:
+		v.SetString(string(b))
+	case v.Type() == listType:
+		items, _ := cutList(b)
+		v.Set(reflect.ValueOf(items))
+	case v.Type() == jsonType:
+		v.SetBytes(slices.Clone(b))
+	case v.Type() == timeType:
+		v.Set(reflect.ValueOf(time.Unix(0, int64(toNumber(b))).UTC()))
+	case v.CanInt():
+		v.SetInt(int64(toNumber(b)))
+	case v.CanFloat():
+		v.SetFloat(math.Float64frombits(toNumber(b)))
+	default:
+		v.SetBool(true)
+	}
+}
+
+func appendNumber(b []byte, n uint64) []byte {
+	if n == 0 {
+		return b
+	}
+	return binary.BigEndian.AppendUint64(b, n)
+}
+
+func toNumber(b []byte) uint64 {
+	if len(b) != 8 {
+		return 0
+	}
+	return binary.BigEndian.Uint64(b)
+}
+
+// cutList splits strings that each stand behind their length.
+func cutList(b []byte) (items []string, ok bool) {
+	for len(b) > 0 {
+		item, n := protowire.ConsumeString(b)
+		if n < 0 {
+			return items, false
+		}
+		items, b = append(items, item), b[n:]
+	}
+	return items, true
+}
+
+// values holds the bytes of each field of one record, by number.
+type values [][]byte
+
+func newValues() values { return make(values, lastField+1) }
+
+// read sets the fields that b has, and leaves the others as they are.
+func (v values) read(b []byte) (ok bool) {
+	for len(b) > 0 {
+		number, wireType, n := protowire.ConsumeTag(b)
+		if n < 0 || wireType != protowire.BytesType || number > lastField {
+			return false
+		}
+		value, m := protowire.ConsumeBytes(b[n:])
+		if m < 0 {
+			return false
+		}
+		v[number], b = value, b[n+m:]
+	}
+	return true
+}
+
+// formatMark is hashed ahead of a record's fields, so that no record of format 2
+// can be passed off as another of format 1. It is a 2 written in two bytes, and
+// format 1 starts with a length that is written as briefly as it can be.
+const formatMark = "\x82\x00"
+
+// appendHashed appends the bytes that stand for the record in its chain.
+func (v values) appendHashed(b []byte, format int64) []byte {
+	if format == 1 {
+		return v.appendFormat1(b)
+	}
+	b = append(b, formatMark...)
+	for number, value := range v {
+		if len(value) > 0 {
+			b = appendField(b, protowire.Number(number), value)
+		}
+	}
+	return b
 }
 
 // Record decodes the fields.
-func (f *fields) Record() *Record {
-	r := &Record{
-		Time:       time.Unix(0, int64(f.number(fTime))).UTC(),
-		Status:     int(f.number(fStatus)),
-		DurationMS: math.Float64frombits(f.number(fDuration)),
-		Unnarrowed: f[fUnnarrowed] != "",
-	}
-	for i, s := range r.texts() {
-		*s = f[i]
-	}
-	for i, list := range r.lists() {
-		for item, rest, ok := CutField(f[numTexts+i]); ok; item, rest, ok = CutField(rest) {
-			*list = append(*list, item)
+func (v values) Record() *Record {
+	r := &Record{Time: time.Unix(0, 0).UTC()}
+	record := reflect.ValueOf(r).Elem()
+	for _, f := range fieldsByNumber {
+		if len(v[f.number]) > 0 {
+			setValue(record.Field(f.index), v[f.number])
 		}
-	}
-	if f[fClaims] != "" {
-		r.Claims = jsontext.Value(f[fClaims])
 	}
 	return r
 }
 
+func (v values) isCall() bool { return string(v[kindField]) == KindCall }
+
 // Pending reports whether this is the record of a call that has yet to end.
-func (f *fields) Pending() bool {
-	return f.number(fStatus) == 0 && f[fDecision] != Deny && isCall(f[fOperation])
-}
-
-// AppendField appends v to b behind its length.
-func AppendField[T ~string | ~[]byte](b []byte, v T) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(v))), v...)
-}
-
-// CutField takes what AppendField wrote off the front of s.
-func CutField[T string | []byte](s T) (v, rest T, ok bool) {
-	n, s, ok := cutUvarint(s)
-	if !ok || n > uint64(len(s)) {
-		return v, rest, false
-	}
-	return s[:n], s[n:], true
-}
-
-func cutUvarint[T string | []byte](s T) (n uint64, rest T, ok bool) {
-	for i := range min(len(s), binary.MaxVarintLen64) {
-		n |= uint64(s[i]&0x7f) << (7 * i)
-		if s[i] < 0x80 {
-			return n, s[i+1:], true
-		}
-	}
-	return 0, rest, false
+func (v values) Pending() bool {
+	return v.isCall() && toNumber(v[statusField]) == 0 && string(v[decisionField]) != Deny
 }

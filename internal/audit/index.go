@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // An index has one fixed-width row for each call in a block, in order of time,
@@ -13,12 +15,12 @@ import (
 // takes milliseconds, and a row costs far less to write than a B-tree entry.
 // It is derived from the records, and verification derives it again.
 type index struct {
-	kinds []kind
-	rows  []byte
+	classes []class
+	rows    []byte
 }
 
-// A kind is what many calls of a block have in common, spelled out once.
-type kind struct {
+// A class is what many calls of a block have in common, spelled out once.
+type class struct {
 	caller, agent, decision, reason string
 	call, pending                   bool
 }
@@ -27,7 +29,7 @@ type row struct {
 	time                 int64
 	call                 uint32
 	batch                Position
-	offset, kind         uint16
+	offset, class        uint16
 	subject, task, chain uint16
 }
 
@@ -37,7 +39,7 @@ var le = binary.LittleEndian
 
 func (r row) appendTo(b []byte) []byte {
 	b = le.AppendUint64(le.AppendUint32(le.AppendUint64(b, uint64(r.time)), r.call), uint64(r.batch))
-	for _, n := range [...]uint16{r.offset, r.kind, r.subject, r.task, r.chain} {
+	for _, n := range [...]uint16{r.offset, r.class, r.subject, r.task, r.chain} {
 		b = le.AppendUint16(b, n)
 	}
 	return b
@@ -48,7 +50,7 @@ func (x *index) len() int { return len(x.rows) / rowSize }
 func (x *index) read(i int, r *row) {
 	b := x.rows[i*rowSize:][:rowSize]
 	r.time, r.call, r.batch = int64(le.Uint64(b)), le.Uint32(b[8:]), Position(le.Uint64(b[12:]))
-	r.offset, r.kind = le.Uint16(b[20:]), le.Uint16(b[22:])
+	r.offset, r.class = le.Uint16(b[20:]), le.Uint16(b[22:])
 	r.subject, r.task, r.chain = le.Uint16(b[24:]), le.Uint16(b[26:]), le.Uint16(b[28:])
 }
 
@@ -77,7 +79,7 @@ func latest(rows []row) []row {
 }
 
 // fingerprint is FNV-1a. A false match costs one batch read in vain.
-func fingerprint(s string) uint32 {
+func fingerprint[T string | []byte](s T) uint32 {
 	h := uint32(2166136261)
 	for i := range len(s) {
 		h = (h ^ uint32(s[i])) * 16777619
@@ -85,15 +87,15 @@ func fingerprint(s string) uint32 {
 	return h
 }
 
-func short(s string) uint16 {
+func shortFingerprint[T string | []byte](s T) uint16 {
 	h := fingerprint(s)
 	return uint16(h ^ h>>16)
 }
 
 // An Indexer builds the index of one block, of up to 65,535 records.
 type Indexer struct {
-	numbers map[kind]uint16
-	kinds   []string // encoded, by number
+	numbers map[string]uint16 // of each class, by its encoding
+	classes []string          // encoded, by number
 	rows    []row
 }
 
@@ -102,32 +104,31 @@ func (x *Indexer) Len() int { return len(x.rows) }
 
 // Add indexes a record.
 func (x *Indexer) Add(e *Entry) {
-	f := &e.fields
-	k := kind{f[fCaller], f[fAgent], f[fDecision], f[fReason], isCall(f[fOperation]), f.Pending()}
-	n, ok := x.numbers[k]
+	v := e.values
+	class := make([]byte, 0, 256)
+	for _, value := range [...][]byte{v[callerField], v[agentField], v[decisionField], v[reasonField], flag(v.isCall()), flag(v.Pending())} {
+		class = protowire.AppendBytes(class, value)
+	}
+	n, ok := x.numbers[string(class)]
 	if !ok {
 		if x.numbers == nil {
-			x.numbers = map[kind]uint16{}
+			x.numbers = map[string]uint16{}
 		}
-		n = uint16(len(x.numbers))
-		x.numbers[k] = n
-		var b []byte
-		for _, s := range [...]string{k.caller, k.agent, k.decision, k.reason, flag(k.call), flag(k.pending)} {
-			b = AppendField(b, s)
-		}
-		x.kinds = append(x.kinds, string(b))
+		n = uint16(len(x.classes))
+		x.classes = append(x.classes, string(class))
+		x.numbers[x.classes[n]] = n
 	}
 	x.rows = append(x.rows, row{
-		int64(f.number(fTime)), fingerprint(f[fCall]), e.batch, uint16(e.Position - e.batch), n,
-		short(f[fSubject]), short(f[fTask]), short(f[fChain]),
+		time: int64(toNumber(v[timeField])), call: fingerprint(v[callField]), batch: e.batch, offset: uint16(e.Position - e.batch), class: n,
+		subject: shortFingerprint(v[subjectField]), task: shortFingerprint(v[taskField]), chain: shortFingerprint(v[chainField]),
 	})
 }
 
-func flag(set bool) string {
+func flag(set bool) []byte {
 	if set {
-		return "\x01"
+		return []byte{1}
 	}
-	return ""
+	return nil
 }
 
 // A Block is an index and the times, in Unix nanoseconds, that it spans.
@@ -144,14 +145,14 @@ func (x *Indexer) Block() Block {
 	if len(rows) > 0 {
 		b.Oldest, b.Newest = rows[0].time, rows[len(rows)-1].time
 	}
-	kinds := slices.Sorted(slices.Values(x.kinds))
-	renumber := make([]int, len(kinds))
-	for i, k := range x.kinds {
-		renumber[i], _ = slices.BinarySearch(kinds, k)
+	classes := slices.Sorted(slices.Values(x.classes))
+	renumber := make([]int, len(classes))
+	for i, k := range x.classes {
+		renumber[i], _ = slices.BinarySearch(classes, k)
 	}
-	b.Index = slices.Grow(AppendField(nil, strings.Join(kinds, "")), len(rows)*rowSize)
+	b.Index = slices.Grow(protowire.AppendString(nil, strings.Join(classes, "")), len(rows)*rowSize)
 	for _, r := range rows {
-		r.kind = uint16(renumber[r.kind])
+		r.class = uint16(renumber[r.class])
 		b.Index = r.appendTo(b.Index)
 	}
 	*x = Indexer{rows: x.rows[:0]}
@@ -161,22 +162,21 @@ func (x *Indexer) Block() Block {
 var errIndex = &Tampered{Problem: "an index of the audit log was edited, and cannot be read"}
 
 func parseIndex(b []byte) (*index, error) {
-	kinds, rows, ok := CutField(b)
-	x := &index{rows: rows}
-	for rest := string(kinds); ok && rest != ""; {
-		var f [6]string
-		for i := 0; ok && i < len(f); i++ {
-			f[i], rest, ok = CutField(rest)
-		}
-		x.kinds = append(x.kinds, kind{f[0], f[1], f[2], f[3], f[4] != "", f[5] != ""})
+	classes, n := protowire.ConsumeBytes(b)
+	texts, ok := cutList(classes)
+	if n < 0 || !ok || len(texts)%6 != 0 {
+		return nil, errIndex
+	}
+	x := &index{rows: b[n:]}
+	for t := range slices.Chunk(texts, 6) {
+		x.classes = append(x.classes, class{t[0], t[1], t[2], t[3], t[4] != "", t[5] != ""})
 	}
 	var r row
-	for i := 0; ok && i < x.len(); i++ {
+	for i := range x.len() {
 		x.read(i, &r)
-		ok = int(r.kind) < len(x.kinds)
-	}
-	if !ok {
-		return nil, errIndex
+		if int(r.class) >= len(x.classes) {
+			return nil, errIndex
+		}
 	}
 	return x, nil
 }

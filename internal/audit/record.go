@@ -20,6 +20,13 @@ const (
 	Hold  = "hold"
 )
 
+// The values of Record.Kind.
+const (
+	KindCall         = "call"
+	KindNotification = "notification" // an agent's push notification
+	KindAction       = "action"       // an operator's
+)
+
 // Reasons are the values of Record.Reason: those of refusals, a hold's, and that
 // of an agent's own error.
 var Reasons = []string{
@@ -33,55 +40,56 @@ var Reasons = []string{
 // An allowed call is written twice, with the same Call and Time: with Status 0
 // before it is forwarded, and again with its outcome. A held call that waits
 // has more. Searches return the last.
+//
+// This struct is the one table of fields: the stored form, JSON and CSV all
+// follow its tags. To add a field, add a line at the end with the next number.
+// It may be a string, a []string, an int, a float64 or a bool. Stored records
+// depend on the numbers, so none may change or be used again.
 type Record struct {
-	Call          string    `json:"call"`
-	Chain         string    `json:"chain"`
-	Parent        string    `json:"parent"`
-	Time          time.Time `json:"time"`
-	Subject       string    `json:"subject"`
-	Issuer        string    `json:"issuer"`
-	Caller        string    `json:"caller"`
-	Agent         string    `json:"agent"`
-	Operation     string    `json:"operation"`
-	Decision      string    `json:"decision"`
-	Reason        string    `json:"reason"`
-	ScopesHeld    []string  `json:"scopes_held"`
-	ScopesGranted []string  `json:"scopes_granted"`
-	Task          string    `json:"task"`
-	Context       string    `json:"context"`
-	State         string    `json:"state"`
-	Status        int       `json:"status"`
-	DurationMS    float64   `json:"duration_ms"`
-	Taint         []string  `json:"taint"`
-	Findings      []string  `json:"findings"`
-	Policy        string    `json:"policy"`
-	Card          string    `json:"card"`
-	Trace         string    `json:"trace"`
+	Call          string    `json:"call" field:"1"`
+	Chain         string    `json:"chain" field:"2"`
+	Parent        string    `json:"parent" field:"3"`
+	Time          time.Time `json:"time" field:"30"`
+	Subject       string    `json:"subject" field:"4"`
+	Issuer        string    `json:"issuer" field:"5"`
+	Caller        string    `json:"caller" field:"6"`
+	Agent         string    `json:"agent" field:"7"`
+	Operation     string    `json:"operation" field:"8"`
+	Decision      string    `json:"decision" field:"9"`
+	Reason        string    `json:"reason" field:"10"`
+	ScopesHeld    []string  `json:"scopes_held" field:"22"`
+	ScopesGranted []string  `json:"scopes_granted" field:"23"`
+	Task          string    `json:"task" field:"11"`
+	Context       string    `json:"context" field:"12"`
+	State         string    `json:"state" field:"13"`
+	Status        int       `json:"status" field:"31"`
+	DurationMS    float64   `json:"duration_ms" field:"32"`
+	Taint         []string  `json:"taint" field:"25"`
+	Findings      []string  `json:"findings" field:"26"`
+	Policy        string    `json:"policy" field:"14"`
+	Card          string    `json:"card" field:"15"`
+	Trace         string    `json:"trace" field:"16"`
 
-	Binding       string         `json:"binding,omitzero"`
-	Credential    string         `json:"credential,omitzero"` // the mode
-	Detail        string         `json:"detail,omitzero"`     // the cause, for the operator
-	Approval      string         `json:"approval,omitzero"`
-	DecidedBy     string         `json:"decided_by,omitzero"`
-	Path          []string       `json:"path,omitempty"`           // input.chain
-	Gained        []string       `json:"gained,omitempty"`         // taint that the reply brought
-	Derived       []string       `json:"derived,omitempty"`        // "kind:source"
-	Claims        jsontext.Value `json:"claims,omitzero"`          // only those that the policy reads
-	ScopesOffered []string       `json:"scopes_offered,omitempty"` // input.scopes, before drop_scopes
-	Unnarrowed    bool           `json:"unnarrowed,omitzero"`      // the caller's own token was forwarded
+	Binding       string         `json:"binding,omitzero" field:"17"`
+	Credential    string         `json:"credential,omitzero" field:"18"` // the mode
+	Detail        string         `json:"detail,omitzero" field:"19"`     // the cause, for the operator
+	Approval      string         `json:"approval,omitzero" field:"20"`
+	DecidedBy     string         `json:"decided_by,omitzero" field:"21"`
+	Path          []string       `json:"path,omitempty" field:"27"`           // input.chain
+	Gained        []string       `json:"gained,omitempty" field:"28"`         // taint that the reply brought
+	Derived       []string       `json:"derived,omitempty" field:"29"`        // "kind:source"
+	Claims        jsontext.Value `json:"claims,omitzero" field:"33"`          // only those that the policy reads
+	ScopesOffered []string       `json:"scopes_offered,omitempty" field:"24"` // input.scopes, before drop_scopes
+	Unnarrowed    bool           `json:"unnarrowed,omitzero" field:"34"`      // the caller's own token was forwarded
+
+	Kind     string `json:"kind" field:"35"` // stored as KindCall if empty
+	Protocol string `json:"protocol,omitzero" field:"36"`
+	Tool     string `json:"tool,omitzero" field:"37"`
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action
 // or a push notification.
-func (r *Record) IsCall() bool { return isCall(r.Operation) }
-
-func isCall(operation string) bool {
-	switch operation {
-	case "Approve", "Deny", "Revoke", "AcceptCard", "RotateKeys", "PushNotification":
-		return false
-	}
-	return true
-}
+func (r *Record) IsCall() bool { return r.Kind == KindCall || r.Kind == "" }
 
 // Shed returns the scopes that the caller held and the agent was not granted.
 func (r *Record) Shed() []string {

@@ -53,10 +53,11 @@ func (d *loader) load(i int) (*index, error) {
 				numbers = append(numbers, b.Number)
 			}
 		}
-		var err error
-		if d.page, err = d.log.Indexes(numbers); err != nil {
+		page, err := d.log.Indexes(numbers)
+		if err != nil {
 			return nil, err
 		}
+		d.page = page
 	}
 	if d.page[b.Number] == nil {
 		return &index{}, nil
@@ -120,7 +121,7 @@ func (l *Log) Chains(id string) ([]*Record, error) {
 		return nil, err
 	}
 	for _, chain := range chains {
-		few, mark := *l, short(chain)
+		few, mark := *l, shortFingerprint(chain)
 		few.Blocks = slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool {
 			return b.Index == nil && noted[b.Number] != nil && !noted[b.Number].has(mark)
 		})
@@ -206,7 +207,8 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 			return int(sign) * cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.position(), b.position()))
 		})
 		for rows := range slices.Chunk(ready, chunk) {
-			if waiting, count = append(waiting, rows), count+len(rows); count >= enough {
+			waiting, count = append(waiting, rows), count+len(rows)
+			if count >= enough {
 				if err := l.fetchAll(waiting, f, yield); err != nil {
 					return err
 				}
@@ -219,17 +221,17 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 
 // match returns the rows that may pass f.
 func (x *index) match(f *Filter, from, to int64) []row {
-	kinds := make([]bool, len(x.kinds))
-	for i, k := range x.kinds {
-		kinds[i] = wants(f.Agent, k.agent) && wants(f.Decision, k.decision) && wants(f.Reason, k.reason)
+	classes := make([]bool, len(x.classes))
+	for i, k := range x.classes {
+		classes[i] = wants(f.Agent, k.agent) && wants(f.Decision, k.decision) && wants(f.Reason, k.reason)
 	}
-	subject, task, chain, call := short(f.Subject), short(f.Task), short(f.Chain), fingerprint(f.Call)
-	id, shortID := fingerprint(f.ID), short(f.ID)
+	subject, task, chain, call := shortFingerprint(f.Subject), shortFingerprint(f.Task), shortFingerprint(f.Chain), fingerprint(f.Call)
+	id, shortID := fingerprint(f.ID), shortFingerprint(f.ID)
 	var hits []row
 	var r row
 	for i := range x.len() {
 		x.read(i, &r)
-		if kinds[r.kind] && r.time >= from && r.time < to &&
+		if classes[r.class] && r.time >= from && r.time < to &&
 			(f.Subject == "" || r.subject == subject) && (f.Task == "" || r.task == task) &&
 			(f.Chain == "" || r.chain == chain) && (f.Call == "" || r.call == call) &&
 			(f.ID == "" || r.call == id || r.chain == shortID || r.task == shortID) {
@@ -316,8 +318,8 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 		time int64
 		id   uint32
 	}
-	counts := map[kind]int{}
-	pending := map[call]kind{} // counted, unless a later block has their outcome or release
+	counts := map[class]int{}
+	pending := map[call]class{} // counted, unless a later block has their outcome or release
 	newestPending := int64(math.MinInt64)
 	indexes := loader{log: l, blocks: slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from })}
 	for n := range indexes.blocks {
@@ -325,24 +327,25 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 		if err != nil {
 			return nil, err
 		}
-		totals := make([]int, len(x.kinds))
+		totals := make([]int, len(x.classes))
 		var r row
 		for i, overlap := 0, newestPending; i < x.len(); i++ {
-			if x.read(i, &r); r.time < from {
+			x.read(i, &r)
+			if r.time < from {
 				continue
 			}
 			if r.time <= overlap {
 				delete(pending, call{r.time, r.call})
 			}
-			if k := &x.kinds[r.kind]; k.pending || k.decision == Hold {
+			if k := &x.classes[r.class]; k.pending || k.decision == Hold {
 				pending[call{r.time, r.call}] = *k
 				newestPending = max(newestPending, r.time)
 			} else {
-				totals[r.kind]++
+				totals[r.class]++
 			}
 		}
 		for i, n := range totals {
-			counts[x.kinds[i]] += n
+			counts[x.classes[i]] += n
 		}
 	}
 	for _, k := range pending {
@@ -351,7 +354,7 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 	return edges(counts), nil
 }
 
-func edges(counts map[kind]int) []Edge {
+func edges(counts map[class]int) []Edge {
 	byPair := map[[2]string]Edge{}
 	for k, n := range counts {
 		if n == 0 || !k.call || k.agent == "" {

@@ -11,17 +11,17 @@ import (
 type shelf struct {
 	Log
 	indexes         map[int64][]byte
-	bodies          map[Position]string
+	bodies          map[Position][]byte
 	queries, loaded int
 }
 
 // newShelf makes n calls, of which the first and last share a chain.
 func newShelf(n int) *shelf {
-	s := &shelf{indexes: map[int64][]byte{}, bodies: map[Position]string{}}
+	s := &shelf{indexes: map[int64][]byte{}, bodies: map[Position][]byte{}}
 	chain := Chain{Key: NewKey([32]byte{})}
 	for i := range n {
 		r := Record{Call: fmt.Sprint("call", i), Chain: fmt.Sprint("chain", i%(n-1)), Time: time.Unix(int64(i+1), 0), Status: 200}
-		batch := Batch{Position(i + 1), string(chain.Append(nil, [][]byte{r.Encode(nil)}))}
+		batch := chain.Append([][]byte{r.Encode(nil)})
 		var x Indexer
 		must(0, batch.Each(func(e *Entry) error { x.Add(e); return nil }))
 		b := x.Block()
@@ -39,7 +39,7 @@ func newShelf(n int) *shelf {
 	s.Batches = func(first []Position, visit func(Batch) error) (err error) {
 		s.queries++
 		for _, p := range first {
-			err = errors.Join(err, visit(Batch{p, s.bodies[p]}))
+			err = errors.Join(err, visit(Batch{p, Format, s.bodies[p]}))
 		}
 		return err
 	}
@@ -77,7 +77,7 @@ func TestChainsReadsAgainOnlyTheBlocksOfAChain(t *testing.T) {
 func TestDamageHidesNoEarlierCall(t *testing.T) {
 	for name, damage := range map[string]func(*shelf){
 		"index": func(s *shelf) { s.indexes[51] = []byte{0xff} },
-		"batch": func(s *shelf) { s.bodies[51] = "x" },
+		"batch": func(s *shelf) { s.bodies[51] = []byte("x") },
 	} {
 		s := newShelf(100)
 		damage(s)

@@ -21,6 +21,7 @@ type Mark struct {
 }
 
 // A Task says whose a task is. One with no ID records only a context.
+// A Memory or Handle may be shared by tasks, but only by those of one Owner.
 type Task struct {
 	Agent, ID string
 	Owner     Key    // covers agent, subject and caller
@@ -47,7 +48,7 @@ type Claim uint8
 const (
 	// Keep leaves the task with its owner. If that is another, the commit reports it.
 	Keep Claim = iota
-	// Take replaces the stored task, if it is another owner's or has ended.
+	// Take replaces the stored task, if it is another owner's or nobody's, has ended, or has no State.
 	Take
 	// Void is Keep, but a task of another owner's becomes nobody's.
 	Void

@@ -84,7 +84,7 @@ func (k *Keys) replace(ctx context.Context, change func(tokens.Secrets) (tokens.
 		}
 		record.Time = time.Now()
 		id := audit.NewID(record.Time)
-		record.Call, record.Chain, record.Operation, record.Decision = id, id, "RotateKeys", audit.Allow
+		record.Call, record.Chain, record.Kind, record.Operation, record.Decision = id, id, audit.KindAction, "RotateKeys", audit.Allow
 		err = write(ctx, k.store, secrets, version, &record)
 		if err == nil {
 			return k.Load(secrets)

@@ -191,6 +191,7 @@ func (q *Queue) attempt(ctx context.Context, key string) (done bool, err error) 
 		return false, q.store.Put(ctx, doc)
 	}
 
+	d.Record.Kind, d.Record.Protocol = audit.KindNotification, "a2a"
 	d.Record.Status, d.Record.Detail = status, fmt.Sprintf("delivered on attempt %d", d.Attempts)
 	if err != nil {
 		d.Record.Status, d.Record.Reason = http.StatusBadGateway, "upstream_failed"

@@ -108,7 +108,7 @@ func change(ctx context.Context, st *store.Store, record *audit.Record, edit fun
 			return err
 		}
 		record.Time = time.Now()
-		record.Call, record.Operation, record.Decision = audit.NewID(record.Time), "Revoke", audit.Allow
+		record.Call, record.Kind, record.Operation, record.Decision = audit.NewID(record.Time), audit.KindAction, "Revoke", audit.Allow
 		edit(r, record.Time.Unix())
 		value, err := json.Marshal(r)
 		if err != nil {

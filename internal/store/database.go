@@ -4,13 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"embed"
-	"fmt"
-	"io/fs"
+	"strconv"
 	"sync"
 	"time"
-
-	"github.com/pressly/goose/v3"
 )
 
 // timeout is how long a database that hangs can hold up a call.
@@ -26,6 +22,13 @@ type database struct {
 	// run executes statements in one transaction and one round trip.
 	run   func(work []statement) error
 	close func() error
+
+	// These two are SQLite's alone.
+
+	// read runs queries on the writing connection, whose cache of pages no commit empties.
+	read func(func(sqliteTx) error) error
+	// lockServing keeps other processes from using tasks and marks, until close.
+	lockServing func() error
 }
 
 // A statement is a query if it has scan, which is called for each row.
@@ -33,7 +36,34 @@ type statement struct {
 	sql       string
 	args      []any // each an int64, a string, a blob or a []byte
 	scan      func(scanner) error
-	unchanged func() // called if it affected no row
+	unchanged func() // called on SQLite if it affected no row
+}
+
+// parameters are the arguments of a statement that is being put together.
+type parameters []any
+
+// add returns the placeholder of one more.
+func (p *parameters) add(arg any) string {
+	*p = append(*p, arg)
+	return "$" + strconv.Itoa(len(*p))
+}
+
+// rowsPerInsert is the most rows to give insertRows. Each number of rows is another statement to prepare.
+const rowsPerInsert = 16
+
+// insertRows puts a VALUES clause for the rows between head and tail.
+func insertRows[T any](head string, rows []T, values func(T) []any, tail string) statement {
+	var args []any
+	text := append(append(make([]byte, 0, 512), head...), " VALUES "...)
+	for _, row := range rows {
+		text = append(text, '(')
+		for _, value := range values(row) {
+			args = append(args, value)
+			text = append(strconv.AppendInt(append(text, '$'), int64(len(args)), 10), ',')
+		}
+		text = append(text[:len(text)-1], "),"...)
+	}
+	return statement{sql: string(text[:len(text)-1]) + " " + tail, args: args}
 }
 
 type scanner interface{ Scan(dest ...any) error }
@@ -92,6 +122,15 @@ func into(dest ...any) func(scanner) error {
 	return func(row scanner) error { return row.Scan(dest...) }
 }
 
+func executeAll(ctx context.Context, q querier, work []statement) error {
+	for _, st := range work {
+		if _, err := q.ExecContext(ctx, st.sql, st.args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // swap executes a statement that must affect a row, or returns ErrConflict.
 func swap(ctx context.Context, q querier, text string, args ...any) error {
 	result, err := q.ExecContext(ctx, text, args...)
@@ -133,27 +172,4 @@ func raw[C any](ctx context.Context, db *sql.DB, use func(C) error) error {
 	}
 	defer conn.Close()
 	return conn.Raw(func(c any) error { return use(c.(C)) })
-}
-
-//go:embed migrations
-var migrations embed.FS
-
-// migrate brings db up to date. The caller keeps other processes out meanwhile.
-func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string) error {
-	files, err := fs.Sub(migrations, "migrations/"+folder)
-	if err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(dialect, db, files, goose.WithTableName("hopguard_format"))
-	if err != nil {
-		return err
-	}
-	current, known, err := provider.GetVersions(ctx)
-	if err == nil && current > known {
-		return fmt.Errorf("it has format %d, from a newer release of hopguard; this one knows formats up to %d\nhint: upgrade hopguard, or restore a backup from before the upgrade", current, known)
-	}
-	if err == nil && current < known {
-		_, err = provider.Up(ctx)
-	}
-	return err
 }

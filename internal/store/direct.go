@@ -1,111 +1,174 @@
 package store
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/call"
 )
 
-// plan returns the statements that carry out a group on the tables themselves.
-// Every replica writes rows in the same order, so that no two can deadlock.
-func plan(group []*request, now time.Time) []statement {
-	type taskWrite struct {
-		*taskRow
-		by *request
+// direct keeps tasks and marks on PostgreSQL. Replicas share the tables, so
+// nothing is kept in memory, and each group is one round trip.
+type direct struct {
+	db    *database
+	queue *queue
+}
+
+func (d *direct) do(r *request) error                     { return d.queue.do(r) }
+func (d *direct) lookupCached(*Query) (Found, bool)       { return Found{}, false }
+func (d *direct) answerEarly(group []*request) []*request { return group }
+func (d *direct) flush() error                            { return nil }
+
+func (d *direct) prune(work []statement, _ []call.Key) error {
+	return d.db.run(append([]statement{lockAllTasks}, work...))
+}
+
+func (d *direct) commit(group []*request, more []statement) error {
+	now := time.Now()
+	// Locks are taken in this order by every replica, so that they do not deadlock.
+	work := slices.Concat(claimTasks(group), writeMarks(group, now), more)
+	reads := groupReads{now: now.UnixMicro(), marks: map[call.Key]*markSet{}}
+	for _, r := range group {
+		if r.lookup != nil {
+			reads.add(r.lookup)
+		}
 	}
-	type markWrite struct {
-		markID
+	if err := d.db.run(append(work, reads.work...)); err != nil {
+		return err
+	}
+	for _, answer := range reads.answers {
+		answer()
+	}
+	return nil
+}
+
+// Row locks cannot cover a row that is yet to be inserted, so commits take advisory
+// locks. Otherwise two replicas could each give the same new context to another owner.
+const (
+	tasksLock = `1752133735, 1` // "hopg"
+	// PostgreSQL has room for some thousands of locks in all. A larger group locks the whole table.
+	maxLocks = 256
+)
+
+var (
+	lockAllTasks  = statement{sql: `SELECT pg_advisory_xact_lock(` + tasksLock + `)`}
+	lockSomeTasks = statement{sql: `SELECT pg_advisory_xact_lock_shared(` + tasksLock + `)`}
+	claimNames    = [...]string{call.Keep: "keep", call.Take: "take", call.Void: "void"}
+)
+
+func claimTasks(group []*request) []statement {
+	var work []statement
+	var locks []int64
+	for _, r := range group {
+		for i := range r.claims {
+			c := &r.claims[i]
+			locks = append(locks, c.row.key, c.row.upstreamKey)
+			work = append(work, statement{
+				sql:  `SELECT claim_task(ROW($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)::tasks, $18, $19)`,
+				args: append(c.row.values(), claimNames[c.row.Claim], c.row.NewContext),
+				scan: into(&c.stored),
+			})
+		}
+	}
+	switch {
+	case len(locks) == 0:
+		return nil
+	case len(locks) > maxLocks:
+		return append([]statement{lockAllTasks}, work...)
+	}
+	slices.Sort(locks)
+	lockEach := statement{sql: `SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) key`, args: []any{locks}}
+	return append([]statement{lockSomeTasks, lockEach}, work...)
+}
+
+// writeMarks stores a group's marks and adds to its counters, in order of holder and name.
+func writeMarks(group []*request, now time.Time) []statement {
+	type write struct {
+		markRow
 		statement
 	}
-	var (
-		tasks []taskWrite
-		owned []ownership
-		marks []markWrite
-		reads []statement
-	)
-	askers := map[call.Key][]*request{}
+	var writes []write
 	for _, r := range group {
-		for _, t := range r.tasks {
-			tasks = append(tasks, taskWrite{t, r})
-			owned = append(owned, t.ownership())
+		for i, m := range r.marks {
+			writes = append(writes, write{m, upsertMarks(r.marks[i : i+1])})
 		}
-		for _, m := range r.marks {
-			marks = append(marks, markWrite{m.markID, m.upsert()})
-		}
-		q := &r.query
-		if q.Count != (call.Key{}) {
-			marks = append(marks, markWrite{markID{q.Count, counterName}, r.increment(now)})
-		}
-		for _, id := range q.Tasks {
-			key := rowKey(q.Agent, id)
-			reads = append(reads, selectTask(key, scanTask(r.foundTask(id))), r.selectMarksOf(`tasks t WHERE key = $1`, now, key))
-		}
-		if q.Context != "" {
-			context := r.selectContext()
-			reads = append(reads, context, r.selectMarksOf(inContext, now, context.args...))
-		}
-		for _, holder := range q.Holders {
-			if askers[holder] = append(askers[holder], r); len(askers[holder]) > 1 {
-				continue
-			}
-			reads = append(reads, selectMarks(holder, now, func(m *markRow) {
-				for _, asker := range askers[holder] {
-					asker.found.addMark(m)
-				}
-			}))
+		if l := r.lookup; l != nil && l.counts() {
+			writes = append(writes, write{markRow{holder: l.Count, name: counterName}, increment(l, now)})
 		}
 	}
-	slices.SortStableFunc(tasks, func(a, b taskWrite) int { return cmp.Compare(a.key, b.key) })
-	slices.SortFunc(owned, ownership.compare)
-	slices.SortStableFunc(marks, func(a, b markWrite) int { return a.compare(b.markID) })
-
-	var work []statement
-	for _, t := range tasks {
-		upsert := t.upsert()
-		upsert.unchanged = func() { t.by.err = ErrForeignTask }
-		work = append(work, upsert)
+	slices.SortStableFunc(writes, func(a, b write) int { return compareMarks(a.markRow, b.markRow) })
+	work := make([]statement, len(writes))
+	for i, w := range writes {
+		work[i] = w.statement
 	}
-	for _, o := range owned {
-		work = append(work, o.insert())
-	}
-	for _, m := range marks {
-		work = append(work, m.statement)
-	}
-	return append(work, reads...)
+	return work
 }
 
-func (o ownership) compare(p ownership) int {
-	if o.place != p.place {
-		return cmp.Compare(o.place, p.place)
-	}
-	return cmp.Compare(o.task, p.task)
-}
-
-// selectMarksOf finds the marks of a task's Memory and Handle, which end its body. A holder with none gives one empty row.
-func (r *request) selectMarksOf(task string, now time.Time, args ...any) statement {
-	var first []call.Key // holders that no other statement of this request reads
+func increment(l *lookup, now time.Time) statement {
 	return statement{
-		sql: `WITH t AS (SELECT t.body FROM ` + task + `),
-			h AS (SELECT substr(body, length(body) - 31, 16) AS holder FROM t UNION SELECT substr(body, length(body) - 15, 16) FROM t)
-			SELECT h.holder, coalesce(m.name, h.holder), coalesce(m.expires, 0), coalesce(m.value, h.holder)
-			FROM h LEFT JOIN marks m ON m.holder = h.holder ORDER BY 2`,
-		args: args,
+		sql: `INSERT INTO marks AS m (holder, name, expires, count, value) VALUES ($1, $2, $3, 1, '')
+			ON CONFLICT (holder, name) DO UPDATE SET expires = excluded.expires,
+				count = CASE WHEN m.expires > $4 THEN m.count + 1 ELSE 1 END
+			RETURNING count`,
+		args: []any{l.Count[:], blob(counterName), now.Add(counterLife).UnixMicro(), now.UnixMicro()},
+		scan: into(&l.found.Count),
+	}
+}
+
+// groupReads gathers the queries of a group's lookups. A holder is read once, however many ask for it.
+type groupReads struct {
+	now     int64
+	marks   map[call.Key]*markSet
+	work    []statement
+	answers []func() // each fills in one lookup, once the work is done
+}
+
+func (g *groupReads) add(l *lookup) {
+	tasks := make([]foundRow, len(l.Tasks))
+	for i, id := range l.Tasks {
+		g.addRow(&tasks[i], `key = $2`, rowKey(l.Agent, id))
+	}
+	var context foundRow
+	if l.Context != "" {
+		g.addRow(&context, `context_key = $2 AND owner = $3 AND void = 0 AND context = $4 ORDER BY key LIMIT 1`, hashContext(l.Context), l.Owner[:], blob(l.Context))
+	}
+	var pruned time.Time
+	if l.namesRows() {
+		// This is read after the rows, so that it has changed if one of them was pruned.
+		g.work = append(g.work, selectPruned(l.Agent, &pruned))
+	}
+	for _, holder := range l.Holders {
+		if g.marks[holder] == nil {
+			g.marks[holder] = new(markSet)
+			g.work = append(g.work, selectMarks(holder, g.now, g.marks[holder]))
+		}
+	}
+	g.answers = append(g.answers, func() {
+		found := newFound(&l.Query, tasks, context, func(holder call.Key) markSet { return *g.marks[holder] }, g.now)
+		found.Count, found.Pruned = l.found.Count, pruned
+		l.found = found
+	})
+}
+
+// addRow reads a row and its marks in one statement, and so from one snapshot.
+func (g *groupReads) addRow(found *foundRow, where string, args ...any) {
+	g.work = append(g.work, statement{
+		sql: `SELECT t.*, m.holder, m.name, coalesce(m.expires, 0), m.value FROM (SELECT ` + taskColumns + ` FROM tasks WHERE ` + where + `) t
+			LEFT JOIN marks m ON m.holder IN (t.memory, t.handle) AND m.expires > $1`,
+		args: append([]any{g.now}, args...),
 		scan: func(row scanner) error {
 			var holder, name []byte
 			var m markRow
-			if err := row.Scan(&holder, &name, &m.expires, &m.value); err != nil {
-				return err
+			r, err := scanTask(row, &holder, &name, &m.expires, &m.value)
+			found.taskRow, m.holder, m.name = r, toKey(holder), string(name)
+			switch {
+			case holder == nil: // the row has no marks
+			case m.holder == r.Memory:
+				found.memory = found.memory.with(m)
+			default:
+				found.handle = found.handle.with(m)
 			}
-			m.markID = markID{call.Key(holder), string(name)}
-			if !slices.Contains(r.found.Also, m.holder) && !slices.Contains(r.query.Holders, m.holder) {
-				r.found.Also, first = append(r.found.Also, m.holder), append(first, m.holder)
-			}
-			if m.expires > now.UnixMicro() && slices.Contains(first, m.holder) {
-				r.found.addMark(&m)
-			}
-			return nil
+			return err
 		},
-	}
+	})
 }

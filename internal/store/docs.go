@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/hopguard/hopguard/internal/audit"
 )
 
@@ -23,7 +25,7 @@ type Doc struct {
 // A DocFilter selects documents of one Kind.
 type DocFilter struct {
 	Kind, Group string
-	Prefix      string    // of call.Key
+	Prefix      string    // of Key
 	DueBy       time.Time // only those due by then, the longest due first
 	Limit       int
 	KeysOnly    bool // all but Value
@@ -32,12 +34,14 @@ type DocFilter struct {
 // label ties a value to its place, or whoever can write to the database could
 // copy an approved call's document over another's.
 func (d *Doc) label() []byte {
-	return audit.AppendField(audit.AppendField(nil, d.Kind), d.Key)
+	return protowire.AppendString(protowire.AppendString(nil, d.Kind), d.Key)
 }
 
 // Get returns a document, or ErrNotFound.
 func (s *Store) Get(ctx context.Context, kind, key string) (Doc, error) {
-	docs, err := s.docs(ctx, kind, false, ` AND key = $3`, blob(key))
+	where, args := liveDocs(kind)
+	where += ` AND key = ` + args.add(blob(key))
+	docs, err := s.docs(ctx, kind, false, where, args)
 	if err != nil {
 		return Doc{}, err
 	}
@@ -49,31 +53,29 @@ func (s *Store) Get(ctx context.Context, kind, key string) (Doc, error) {
 
 // Docs returns the documents that match f, in order of Key.
 func (s *Store) Docs(ctx context.Context, f DocFilter) ([]Doc, error) {
-	var where string
-	var args []any
-	and := func(test string, arg any) {
-		args = append(args, arg)
-		where += " AND " + test + " $" + strconv.Itoa(len(args)+2)
-	}
-	order := " ORDER BY key"
+	where, args := liveDocs(f.Kind)
+	order := ` ORDER BY key`
 	if f.Group != "" {
-		and("grp =", blob(f.Group))
+		where += ` AND grp = ` + args.add(blob(f.Group))
 	}
 	if f.Prefix != "" {
-		and("key >=", blob(f.Prefix))
-		and("key <", blob(f.Prefix+"\xff")) // no UTF-8 has that byte
+		where += ` AND key >= ` + args.add(blob(f.Prefix)) + ` AND key < ` + args.add(blob(f.Prefix+"\xff")) // no UTF-8 has that byte
 	}
 	if !f.DueBy.IsZero() {
-		and("due <=", f.DueBy.UnixMicro())
-		order = " ORDER BY due, key"
+		where += ` AND due <= ` + args.add(f.DueBy.UnixMicro())
+		order = ` ORDER BY due, key`
 	}
 	if f.Limit > 0 {
-		order += " LIMIT " + strconv.Itoa(f.Limit)
+		order += ` LIMIT ` + strconv.Itoa(f.Limit)
 	}
-	return s.docs(ctx, f.Kind, f.KeysOnly, where+order, args...)
+	return s.docs(ctx, f.Kind, f.KeysOnly, where+order, args)
 }
 
-func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, rest string, args ...any) (docs []Doc, err error) {
+func liveDocs(kind string) (where string, args parameters) {
+	return `kind = $1 AND expires > $2`, parameters{kind, time.Now().UnixMicro()}
+}
+
+func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, where string, args parameters) (docs []Doc, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	value := "value"
@@ -89,14 +91,15 @@ func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, rest strin
 		}
 		d.Due, d.Expires = fromDeadline(due), fromDeadline(expires)
 		if !keysOnly {
-			if d.Value, err = s.box.Open(nil, nil, sealed, d.label()); err != nil {
+			value, err := s.box.Open(nil, nil, sealed, d.label())
+			if err != nil {
 				return fmt.Errorf("cannot decrypt the stored %s: it was altered, or written under another secret\nhint: `secret` (or hopguard.key) must be the one that the database was made with", kind)
 			}
+			d.Value = value
 		}
 		docs = append(docs, d)
 		return nil
-	}, `SELECT key, grp, version, due, expires, `+value+` FROM docs WHERE kind = $1 AND expires > $2`+rest,
-		append([]any{kind, time.Now().UnixMicro()}, args...)...)
+	}, `SELECT key, grp, version, due, expires, `+value+` FROM docs WHERE `+where, args...)
 	return docs, err
 }
 
@@ -174,11 +177,14 @@ func (s *Store) Delete(ctx context.Context, kind, key string) error {
 
 // changeDoc executes a statement that must affect a row, or returns ErrConflict.
 func (s *Store) changeDoc(ctx context.Context, text string, args ...any) error {
-	if s.memory == nil {
+	if s.backlog == nil {
 		return swap(ctx, s.db.writer, text, args...)
 	}
 	// SQLite has one writer, so a thousand cards pinned at once must share its syncs.
-	r := new(request)
-	r.doc = &statement{sql: text, args: args, unchanged: func() { r.err = ErrConflict }}
-	return s.queue.do(r)
+	conflict := false
+	err := s.queue.do(&request{statements: []statement{{sql: text, args: args, unchanged: func() { conflict = true }}}})
+	if err == nil && conflict {
+		return ErrConflict
+	}
+	return err
 }

@@ -21,9 +21,7 @@ type queue struct {
 }
 
 func (q *queue) do(r *request) error {
-	if r.done == nil {
-		r.done = make(chan struct{}, 1)
-	}
+	r.done.Add(1)
 	q.mu.Lock()
 	if q.closed {
 		q.mu.Unlock()
@@ -35,7 +33,7 @@ func (q *queue) do(r *request) error {
 	if first {
 		signal(q.wake)
 	}
-	<-r.done
+	r.done.Wait()
 	return r.err
 }
 

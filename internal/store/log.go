@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/hopguard/hopguard/internal/audit"
 )
@@ -12,35 +11,30 @@ import (
 // batchSize is the most records in one row.
 const batchSize = 1024
 
-// A logWriter appends to one chain. The zero value starts a new one.
-type logWriter struct {
-	chain   audit.Chain
-	body    []byte
-	pending []ownBatch // not yet committed
-}
-
-// appendRecords adds to work the statements that store encoded records.
-func (s *Store) appendRecords(w *logWriter, work []statement, records [][]byte) ([]statement, error) {
+// appendRecords adds encoded records to a chain, and the statements that store
+// them to work. The zero Chain starts a new one.
+func (s *Store) appendRecords(chain *audit.Chain, work []statement, records [][]byte) ([]statement, error) {
 	if len(records) == 0 {
 		return work, nil
 	}
-	at := w.chain.Position
+	at := chain.Position
 	if _, broken := s.broken.Load(at.Writer()); at == 0 || broken || at.Seq()+int64(len(records)) >= audit.MaxSeq {
 		writer, err := s.newWriter()
 		if err != nil {
 			return nil, err
 		}
-		w.chain = audit.Chain{Link: audit.Link{Position: audit.At(writer, 0)}, Key: s.key}
+		*chain = audit.Chain{Link: audit.Link{Position: audit.At(writer, 0)}, Key: s.key}
 	}
-	w.pending = nil
-	for batch := range slices.Chunk(records, batchSize) {
-		first := w.chain.Position + 1
-		w.body = w.chain.Append(w.body[:0], batch)
-		b := audit.Batch{First: first, Body: string(w.body)}
-		w.pending = append(w.pending, ownBatch{b, w.chain.Link})
-		work = append(work, statement{sql: `INSERT INTO audit_batches (first, body) VALUES ($1, $2)`, args: []any{int64(first), blob(b.Body)}})
+	for chunk := range slices.Chunk(records, batchSize) {
+		work = append(work, insertBatch(chain.Append(chunk)))
 	}
 	return work, nil
+}
+
+const batchColumns = `first, format, body`
+
+func insertBatch(b audit.Batch) statement {
+	return statement{sql: `INSERT INTO audit_batches (` + batchColumns + `) VALUES ($1, $2, $3)`, args: []any{int64(b.First), b.Format, b.Body}}
 }
 
 func (s *Store) newWriter() (id int64, err error) {
@@ -54,67 +48,31 @@ func (s *Store) newWriter() (id int64, err error) {
 
 // appended follows the transaction that stored n records. One that failed may
 // have been committed all the same, so that chain's end is unknown.
-func (s *Store) appended(w *logWriter, n int, err error) {
+func (s *Store) appended(chain *audit.Chain, n int, err error) {
 	if n == 0 {
 		return
 	}
 	if err != nil {
-		*w = logWriter{}
+		*chain = audit.Chain{}
 		return
 	}
-	s.recent.add(w.pending)
 	if s.unsealed.Add(int64(n)) >= int64(s.blockSize) {
 		signal(s.blockFull)
 	}
 }
 
-// An ownBatch is one that this process wrote, and the link at its end.
-type ownBatch struct {
-	audit.Batch
-	end audit.Link
-}
-
-// recentBatches spares sealing from reading back and hashing again what this
-// process has just written. It keeps the last few megabytes.
-type recentBatches struct {
-	mu           sync.Mutex
-	newer, older map[audit.Position]ownBatch
-	bytes        int
-}
-
-func (r *recentBatches) add(batches []ownBatch) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.newer == nil || r.bytes > 4<<20 {
-		r.newer, r.older, r.bytes = map[audit.Position]ownBatch{}, r.newer, 0
-	}
-	for _, b := range batches {
-		r.newer[b.First] = b
-		r.bytes += len(b.Body)
-	}
-}
-
-func (r *recentBatches) get(first audit.Position) (ownBatch, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	b, ok := r.newer[first]
-	if !ok {
-		b, ok = r.older[first]
-	}
-	return b, ok
-}
-
 func scanBatch(visit func(audit.Batch) error) func(scanner) error {
 	return func(row scanner) error {
 		var b audit.Batch
-		if err := row.Scan(&b.First, &b.Body); err != nil {
+		if err := row.Scan(&b.First, &b.Format, &b.Body); err != nil {
 			return err
 		}
 		return visit(b)
 	}
 }
 
-var errEnough = errors.New("enough batches")
+// errEnough ends a query or a visit early, and is no failure.
+var errEnough = errors.New("enough rows")
 
 // batches visits the batches that start after one position and up to another,
 // until visit returns an error. It holds no query open meanwhile.
@@ -124,7 +82,7 @@ func batches(ctx context.Context, q querier, after, last audit.Position, visit f
 	collect := scanBatch(func(b audit.Batch) error { page = append(page, b); return nil })
 	for {
 		page = page[:0]
-		err := query(ctx, q, collect, `SELECT first, body FROM audit_batches WHERE first > $1 AND first <= $2 ORDER BY first LIMIT $3`, int64(after), int64(last), pageSize)
+		err := query(ctx, q, collect, `SELECT `+batchColumns+` FROM audit_batches WHERE first > $1 AND first <= $2 ORDER BY first LIMIT $3`, int64(after), int64(last), pageSize)
 		for i := 0; err == nil && i < len(page); i++ {
 			err, after = visit(page[i]), page[i].First
 		}

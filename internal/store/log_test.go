@@ -110,6 +110,7 @@ func TestSearchMatchesAScan(t *testing.T) {
 				r := &audit.Record{
 					Call: fmt.Sprint("call", i), Chain: fmt.Sprint("chain", i/20), Time: start.Add(time.Duration(i*1000+rng.IntN(9)*1000_000) * time.Microsecond / 100),
 					Subject: pick("alice", "bob", "carol"), Caller: pick("", "a"), Agent: pick("a", "b"), Operation: pick("SendMessage", "GetTask", "Revoke"), Decision: audit.Allow,
+					Kind: pick(audit.KindCall, audit.KindCall, audit.KindAction),
 				}
 				check(t, writers[len(calls)%2].Commit(ctx, Change{Record: r}))
 				running, calls = append(running, len(calls)), append(calls, r)
@@ -215,6 +216,7 @@ func TestVerifyNamesTampering(t *testing.T) {
 		{"edited before it was signed", edit(12), "record 12 of writer 1"},
 		{"cut short", func(t *testing.T, s *Store) { setBody(t, s, 2, body(t, s, 2)[:20]) }, "record 2 of writer 1 was edited"},
 		{"emptied", func(t *testing.T, s *Store) { setBody(t, s, 2, []byte{}) }, "record 2 of writer 1 was removed"},
+		{"format changed", sql(`UPDATE audit_batches SET format = 1 WHERE first = $1`, at(1, 6)), "record 6 of writer 1"},
 		{"removed", sql(`DELETE FROM audit_batches WHERE first = $1`, at(1, 6)), "record 6 of writer 1 was removed"},
 		{"removed from a block's end", sql(`DELETE FROM audit_batches WHERE first = $1`, at(1, 8)), "record 8 of writer 1 was removed"},
 		{"removed before it was signed", sql(`DELETE FROM audit_batches WHERE first = $1`, at(1, 11)), "record 11 of writer 1 was removed"},
@@ -225,10 +227,10 @@ func TestVerifyNamesTampering(t *testing.T) {
 			setBody(t, s, 3, a)
 		}, `record 2 of writer 1 (call "call03")`},
 		{"inserted in a row", func(t *testing.T, s *Store) { setBody(t, s, 2, append(body(t, s, 2), body(t, s, 7)...)) }, `record 3 of writer 1 (call "call07")`},
-		{"inserted in no chain", sql(`INSERT INTO audit_batches SELECT first + 9 * 4294967296, body FROM audit_batches WHERE first = $1`, at(1, 1)), "record 1 of writer 10 belongs to no chain"},
+		{"inserted in no chain", sql(`INSERT INTO audit_batches SELECT first + 9 * 4294967296, body, format FROM audit_batches WHERE first = $1`, at(1, 1)), "record 1 of writer 10 belongs to no chain"},
 		{"forged with good hashes", func(t *testing.T, s *Store) {
-			forger := audit.Chain{Link: s.calls.chain.Link, Key: audit.NewKey([32]byte{})}
-			exec(t, s, `INSERT INTO audit_batches VALUES ($1, $2)`, at(1, 14), forger.Append(nil, [][]byte{audit.Record{Call: "forged"}.Encode(nil)}))
+			forger := audit.Chain{Link: s.calls.Link, Key: audit.NewKey([32]byte{})}
+			check(t, s.db.run([]statement{insertBatch(forger.Append([][]byte{audit.Record{Call: "forged"}.Encode(nil)}))}))
 		}, `record 14 of writer 1 (call "forged")`},
 		{"first block removed", dropBlock(1, 1, 4), "record 1 of writer 1 was removed"},
 		{"middle block removed", dropBlock(2, 5, 8), "record 5 of writer 1 was removed"},
@@ -255,7 +257,6 @@ func TestVerifyNamesTampering(t *testing.T) {
 		for _, c := range cases {
 			t.Run(c.name, func(t *testing.T) {
 				s.broken.Clear()
-				s.recent = recentBatches{}
 				for _, table := range tables {
 					overriding := map[bool]string{true: " OVERRIDING SYSTEM VALUE"}[o.Database != ""]
 					exec(t, s, `DELETE FROM `+table)
@@ -281,7 +282,6 @@ func TestRecordingGoesOnAfterTampering(t *testing.T) {
 	var log logBuffer
 	s := openLog(t, Options{Dir: t.TempDir(), Log: log.logger()}, 4)
 	writeLog(t, s, 1, 3)
-	s.recent = recentBatches{}
 	exec(t, s, `DELETE FROM audit_batches WHERE first = $1`, at(1, 2))
 	check(t, s.Checkpoint(ctx))
 	writeLog(t, s, 4, 5)
@@ -357,11 +357,11 @@ func TestRetention(t *testing.T) {
 		between := time.Now()
 		writeLog(t, s, 41, 45)
 		check(t, s.Checkpoint(ctx))
-		check(t, s.prune(ctx, time.Now()))
+		check(t, s.pruneLog(ctx, time.Now()))
 		wantLeft(45)
-		check(t, s.prune(ctx, between.Add(time.Hour)))
+		check(t, s.pruneLog(ctx, between.Add(time.Hour)))
 		wantLeft(5)
-		check(t, s.prune(ctx, time.Now().Add(3*time.Hour)))
+		check(t, s.pruneLog(ctx, time.Now().Add(3*time.Hour)))
 		wantLeft(0)
 		writeLog(t, s, 46, 50)
 		wantLeft(5)

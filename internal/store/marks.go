@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,98 +19,101 @@ const (
 	counterLife = 30 * 24 * time.Hour
 )
 
-type markID struct {
-	holder call.Key
-	name   string
+// A markRow is a row of the table marks.
+type markRow struct {
+	holder  call.Key
+	name    string
+	value   []byte
+	expires int64
+	count   int64 // of a counter
 }
 
-func (a markID) compare(b markID) int {
+func newMarkRow(m call.Mark) markRow {
+	// It may stay in memory, and must not keep or share the caller's buffers.
+	return markRow{holder: m.Holder, name: strings.Clone(m.Name), value: bytes.Clone(m.Value), expires: toDeadline(m.Expires)}
+}
+
+func (m markRow) mark() call.Mark {
+	return call.Mark{Holder: m.holder, Name: m.name, Value: m.value, Expires: fromDeadline(m.expires)}
+}
+
+func (m markRow) values() []any {
+	return []any{m.holder[:], blob(m.name), m.expires, m.count, blob(m.value)}
+}
+
+func compareMarks(a, b markRow) int {
 	return cmp.Or(bytes.Compare(a.holder[:], b.holder[:]), strings.Compare(a.name, b.name))
 }
 
-// A markRow is a Mark as stored.
-type markRow struct {
-	markID
-	value   []byte
-	expires int64
-	count   int64
-	backlog int64 // in memory: the backlog row that has it; 0 if the table does
+// upsertMarks keeps the newest value and the later expiry. On PostgreSQL the rows must differ in holder or name.
+func upsertMarks(rows []markRow) statement {
+	return insertRows(`INSERT INTO marks AS m (holder, name, expires, count, value)`, rows, markRow.values,
+		`ON CONFLICT (holder, name) DO UPDATE SET value = excluded.value, count = excluded.count,
+			expires = CASE WHEN m.expires > excluded.expires THEN m.expires ELSE excluded.expires END`)
 }
 
-func newMarkRow(m *call.Mark) markRow {
-	return markRow{markID: markID{m.Holder, m.Name}, value: m.Value, expires: toDeadline(m.Expires)}
+// A markSet is the marks of one holder, in order of name.
+type markSet []markRow
+
+func (s markSet) find(name string) (int, bool) {
+	return slices.BinarySearchFunc(s, name, func(m markRow, name string) int { return strings.Compare(m.name, name) })
 }
 
-func (m *markRow) upsert() statement {
-	return statement{
-		sql: `INSERT INTO marks AS m (holder, name, expires, count, value) VALUES ($1, $2, $3, $4, $5)
-			ON CONFLICT (holder, name) DO UPDATE SET value = excluded.value, count = excluded.count,
-				expires = CASE WHEN m.expires > excluded.expires THEN m.expires ELSE excluded.expires END`,
-		args: []any{blob(m.holder[:]), blob(m.name), m.expires, m.count, blob(m.value)},
+// with does to s what upsertMarks does to the table. Like append, it may change s.
+func (s markSet) with(m markRow) markSet {
+	i, found := s.find(m.name)
+	if !found {
+		return slices.Insert(s, i, m)
 	}
+	m.expires = max(m.expires, s[i].expires)
+	s[i] = m
+	return s
 }
 
-func (r *request) increment(now time.Time) statement {
-	return statement{
-		sql: `INSERT INTO marks AS m (holder, name, expires, count, value) VALUES ($1, $2, $3, 1, $4)
-			ON CONFLICT (holder, name) DO UPDATE SET expires = excluded.expires,
-				count = CASE WHEN m.expires > $5 THEN m.count + 1 ELSE 1 END
-			RETURNING count`,
-		args: []any{r.query.Count[:], blob(counterName), now.Add(counterLife).UnixMicro(), blob(""), now.UnixMicro()},
-		scan: func(row scanner) error {
-			var n int64
-			err := row.Scan(&n)
-			r.found.Count = int(n)
-			return err
-		},
+// appendLive appends the marks that callers may see.
+func (s markSet) appendLive(marks []call.Mark, now int64) []call.Mark {
+	marks = slices.Grow(marks, len(s))
+	for _, m := range s {
+		if m.expires > now && m.name != counterName {
+			marks = append(marks, m.mark())
+		}
 	}
+	return marks
 }
 
-// selectMarks finds a holder's live marks.
-func selectMarks(holder call.Key, now time.Time, found func(*markRow)) statement {
+// selectMarks reads a holder's unexpired marks into a set.
+func selectMarks(holder call.Key, now int64, set *markSet) statement {
 	return statement{
 		sql:  `SELECT name, expires, count, value FROM marks WHERE holder = $1 AND expires > $2 ORDER BY name`,
-		args: []any{holder[:], now.UnixMicro()},
+		args: []any{holder[:], now},
 		scan: func(row scanner) error {
-			var m markRow
+			m := markRow{holder: holder}
 			var name []byte
-			if err := row.Scan(&name, &m.expires, &m.count, &m.value); err != nil {
-				return err
-			}
-			m.markID = markID{holder, string(name)}
-			found(&m)
-			return nil
+			err := row.Scan(&name, &m.expires, &m.count, &m.value)
+			m.name = string(name)
+			*set = append(*set, m)
+			return err
 		},
-	}
-}
-
-func (f *Found) addMark(m *markRow) {
-	if m.name != counterName {
-		f.Marks = append(f.Marks, call.Mark{Holder: m.holder, Name: m.name, Value: m.value, Expires: fromDeadline(m.expires)})
 	}
 }
 
 // sweepMarks searches on a reader and deletes a few at a time, so that calls do
 // not wait for the search, and need not keep an index of expiry.
 func (s *Store) sweepMarks(ctx context.Context, now time.Time) error {
-	var last [2]string
+	var holder, name string // of the last mark seen
 	for {
-		var expired [][2]string
-		err := query(ctx, s.db.reader, func(row scanner) error {
-			err := row.Scan(&last[0], &last[1])
-			expired = append(expired, last)
-			return err
-		}, `SELECT holder, name FROM marks WHERE (holder, name) > ($1, $2) AND expires <= $3 ORDER BY holder, name LIMIT 256`,
-			blob(last[0]), blob(last[1]), now.UnixMicro())
-		if err != nil || len(expired) == 0 {
-			return err
-		}
 		var work []statement
-		for _, id := range expired {
+		err := query(ctx, s.db.reader, func(row scanner) error {
+			err := row.Scan(&holder, &name)
 			work = append(work, statement{
 				sql:  `DELETE FROM marks WHERE holder = $1 AND name = $2 AND expires <= $3`,
-				args: []any{blob(id[0]), blob(id[1]), now.UnixMicro()},
+				args: []any{blob(holder), blob(name), now.UnixMicro()},
 			})
+			return err
+		}, `SELECT holder, name FROM marks WHERE (holder, name) > ($1, $2) AND expires <= $3 ORDER BY holder, name LIMIT 256`,
+			blob(holder), blob(name), now.UnixMicro())
+		if err != nil || len(work) == 0 {
+			return err
 		}
 		if err := s.db.run(work); err != nil {
 			return err

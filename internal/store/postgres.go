@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,7 +15,7 @@ import (
 	"github.com/pressly/goose/v3"
 )
 
-func openPostgres(ctx context.Context, o Options) (*database, error) {
+func openPostgres(ctx context.Context, o Options, log *slog.Logger) (*database, error) {
 	if o.Secret == "" {
 		return nil, errors.New("`database` needs `secret`, which encrypts the keys in it")
 	}
@@ -43,7 +44,10 @@ func openPostgres(ctx context.Context, o Options) (*database, error) {
 		if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(lock)); err != nil {
 			return err
 		}
-		return migrate(ctx, pool, goose.DialectPostgres, "postgres")
+		return migrate(ctx, pool, goose.DialectPostgres, func(from int64) error {
+			log.Info("migrating the store", "from_format", from)
+			return nil
+		})
 	})
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot open the database %q on %s: %w", config.Database, config.Host, err), d.close())
@@ -53,27 +57,32 @@ func openPostgres(ctx context.Context, o Options) (*database, error) {
 
 // runBatch pipelines the statements, which makes them one implicit transaction.
 func runBatch(db *sql.DB, work []statement) error {
+	err := sendBatch(db, work)
+	// Two replicas can deadlock as each takes a task from the other's context. PostgreSQL
+	// then undoes one transaction before its reads, which come last, so it can be sent again.
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == deadlockDetected {
+		return sendBatch(db, work)
+	}
+	return err
+}
+
+const deadlockDetected = "40P01"
+
+func sendBatch(db *sql.DB, work []statement) error {
 	var batch pgx.Batch
 	for _, st := range work {
 		queued := batch.Queue(st.sql, st.args...)
-		switch {
-		case st.scan != nil:
-			queued.Query(func(rows pgx.Rows) error {
-				for rows.Next() {
-					if err := st.scan(rows); err != nil {
-						return err
-					}
-				}
-				return rows.Err()
-			})
-		case st.unchanged != nil:
-			queued.Exec(func(tag pgconn.CommandTag) error {
-				if tag.RowsAffected() == 0 {
-					st.unchanged()
-				}
-				return nil
-			})
+		if st.scan == nil {
+			continue
 		}
+		queued.Query(func(rows pgx.Rows) error {
+			for rows.Next() {
+				if err := st.scan(rows); err != nil {
+					return err
+				}
+			}
+			return rows.Err()
+		})
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()

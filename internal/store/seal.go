@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"time"
@@ -62,7 +61,7 @@ func (s *Store) seal(ctx context.Context, all bool) error {
 // an edited one would be signed anew, or an early date would get it pruned.
 func (s *Store) trusted(b *storedBlock) (*audit.Checkpoint, error) {
 	c, err := audit.ReadCheckpoint(b.checkpoint)
-	if err != nil || c.Block != b.Number || subtle.ConstantTimeCompare(b.tag, s.key.Tag(b.checkpoint)) != 1 {
+	if err != nil || c.Block != b.Number || !s.key.Tagged(b.checkpoint, b.tag) {
 		return nil, &audit.Tampered{Problem: fmt.Sprintf("checkpoint %d was edited or moved", b.Number)}
 	}
 	return c, nil
@@ -149,24 +148,13 @@ func (s *Store) draw(ctx context.Context, tx querier, d *draft) error {
 // indexTail adds a chain's records until the block is full, and returns the last link.
 func (s *Store) indexTail(ctx context.Context, tx querier, from audit.Link, index *audit.Indexer) (audit.Link, error) {
 	chain := audit.Chain{Link: from, Key: s.key}
-	add := func(e *audit.Entry) error { index.Add(e); return nil }
-	for index.Len() < s.blockSize {
-		own, ok := s.recent.get(chain.Position + 1)
-		if !ok {
-			err := batches(ctx, tx, chain.Position, chainEnd(from.Position), func(b audit.Batch) error {
-				if index.Len() >= s.blockSize {
-					return errEnough
-				}
-				return chain.Follow(b, add)
-			})
-			return chain.Link, err
+	err := batches(ctx, tx, from.Position, chainEnd(from.Position), func(b audit.Batch) error {
+		if index.Len() >= s.blockSize {
+			return errEnough
 		}
-		if err := own.Each(add); err != nil {
-			return from, err
-		}
-		chain.Link = own.end
-	}
-	return chain.Link, nil
+		return chain.Follow(b, func(e *audit.Entry) error { index.Add(e); return nil })
+	})
+	return chain.Link, err
 }
 
 func (s *Store) indexSpans(ctx context.Context, tx querier, spans []audit.Span, index *audit.Indexer) error {
@@ -197,10 +185,10 @@ func (s *Store) sign(ctx context.Context, d *draft, now time.Time, work []statem
 	}
 	err = s.db.update(ctx, func(tx querier) error {
 		err := swap(ctx, tx, `INSERT INTO audit_revision AS r (id, n) VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET n = r.n + 1 WHERE r.n = $1`, d.revision)
-		for i := 0; err == nil && i < len(work); i++ {
-			_, err = tx.ExecContext(ctx, work[i].sql, work[i].args...)
+		if err != nil {
+			return err
 		}
-		return err
+		return executeAll(ctx, tx, work)
 	})
 	if err == nil {
 		s.announce(d.Block, signed)
@@ -231,9 +219,9 @@ func (s *Store) publish(ctx context.Context) error {
 	return err
 }
 
-// prune deletes the blocks that are past retention, a few at a time, each time
+// pruneLog deletes the blocks that are past retention, a few at a time, each time
 // with a new checkpoint that says so.
-func (s *Store) prune(ctx context.Context, now time.Time) error {
+func (s *Store) pruneLog(ctx context.Context, now time.Time) error {
 	for s.retention > 0 && s.signer.Load() != nil {
 		var d draft
 		var work []statement

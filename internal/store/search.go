@@ -78,7 +78,7 @@ func (s *Store) view(ctx context.Context, tx querier) (*audit.Log, error) {
 			for _, p := range first {
 				list = strconv.AppendInt(append(list, ','), int64(p), 10)
 			}
-			return query(ctx, s.db.reader, scanBatch(visit), `SELECT first, body FROM audit_batches WHERE first IN (`+string(list[1:])+`)`)
+			return query(ctx, s.db.reader, scanBatch(visit), `SELECT `+batchColumns+` FROM audit_batches WHERE first IN (`+string(list[1:])+`)`)
 		},
 	}
 	err := query(ctx, tx, func(row scanner) error {

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -17,7 +20,7 @@ import (
 )
 
 // openSQLite also returns the secret, which is in a file if o has none.
-func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err error) {
+func openSQLite(ctx context.Context, o Options, log *slog.Logger) (_ *database, secret string, err error) {
 	path, err := filepath.Abs(filepath.Join(o.Dir, "hopguard.db"))
 	if err != nil {
 		return nil, "", err
@@ -43,8 +46,10 @@ func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err
 	}
 	defer opening.Close()
 
-	if secret = o.Secret; secret == "" {
-		if secret, err = keyFile(filepath.Join(o.Dir, "hopguard.key"), path); err != nil {
+	secret = o.Secret
+	if secret == "" {
+		secret, err = keyFile(filepath.Join(o.Dir, "hopguard.key"), path)
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -58,7 +63,7 @@ func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err
 	dsn := name.String() + "?modeof=" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20") + "&_pragma=busy_timeout(5000)&_pragma=temp_store(memory)"
 	// The cache holds the index of a million task ids. All writes share one
 	// connection, because a write on another would empty it.
-	w := new(sqliteWriter)
+	w := &sqliteWriter{prepared: map[string]*sqlite3.Stmt{}}
 	writer, err := driver.Open(dsn+joinedOptions+"&_pragma=journal_mode(wal)"+
 		"&_pragma=cache_size(-65536)&_pragma=journal_size_limit(33554432)", nil, w.forget)
 	if err != nil {
@@ -71,72 +76,107 @@ func openSQLite(ctx context.Context, o Options) (_ *database, secret string, err
 	}
 	reader.SetMaxOpenConns(8)
 	reader.SetMaxIdleConns(8)
-	toClose = append(toClose, reader.Close, writer.Close)
-	if err := migrate(ctx, writer, goose.DialectSQLite3, "sqlite"); err != nil {
+	serving := flock.New(path + ".serve.lock")
+	toClose = append(toClose, serving.Close, reader.Close, writer.Close)
+	err = migrate(ctx, writer, goose.DialectSQLite3, func(from int64) error {
+		if ok, err := serving.TryLock(); err != nil || !ok {
+			return cmp.Or(err, errors.New("an older hopguard is serving from it, and this one would migrate it\nhint: stop that one first, or run this command with its binary"))
+		}
+		log.Info("migrating the store", "from_format", from)
+		return nil
+	})
+	if err := cmp.Or(err, serving.Unlock()); err != nil {
 		return nil, "", err
 	}
 	// The driver applies modeof to every file but this one.
 	if err := os.Chmod(path+"-shm", 0o600); err != nil {
 		return nil, "", err
 	}
-	if o.Serving {
-		// A second proxy would not see the owners and taint in the first one's memory.
-		serving := flock.New(path + ".serve.lock")
-		toClose = append(toClose, serving.Close)
-		if ok, err := serving.TryLock(); err != nil {
-			return nil, "", err
-		} else if !ok {
-			return nil, "", errors.New("another hopguard is serving from it\nhint: give each proxy its own data folder, or set `database` to share state")
+	w.pool = writer
+	d := &database{reader: reader, writer: writer, run: w.run, read: w.read, close: closeAll}
+	d.lockServing = func() error {
+		// A second process would not see the owners and taint in the first one's memory.
+		if ok, err := serving.TryLock(); err != nil || !ok {
+			return cmp.Or(err, errors.New("another hopguard is serving from it\nhint: give each proxy its own data folder, or set `database` to share state"))
 		}
+		return nil
 	}
-	run := func(work []statement) error {
-		return raw(context.Background(), writer, func(c driver.Conn) error { return w.run(c.Raw(), work) })
+	if !o.Serving {
+		return d, secret, nil
 	}
-	return &database{reader: reader, writer: writer, run: run, close: closeAll}, secret, nil
+	if err := d.lockServing(); err != nil {
+		return nil, "", err
+	}
+	// Only retention needs this index, so other stores do not pay for it on each call.
+	ageIndex := `DROP INDEX IF EXISTS tasks_by_age`
+	if o.Retention > 0 {
+		ageIndex = `CREATE INDEX IF NOT EXISTS tasks_by_age ON tasks (touched, key)`
+	}
+	_, err = writer.ExecContext(ctx, ageIndex)
+	return d, secret, err
 }
 
-// A sqliteWriter keeps the writing connection's prepared statements.
-type sqliteWriter struct{ prepared map[string]*sqlite3.Stmt }
+// A sqliteWriter runs statements on the writing connection, and keeps them prepared.
+// It uses the driver directly, which costs far less for each statement than database/sql.
+type sqliteWriter struct {
+	pool     *sql.DB // of that one connection
+	prepared map[string]*sqlite3.Stmt
+}
 
 func (w *sqliteWriter) forget(*sqlite3.Conn) (err error) {
 	for _, stmt := range w.prepared {
 		err = errors.Join(err, stmt.Close())
 	}
-	w.prepared = nil
+	clear(w.prepared)
 	return err
 }
 
-func (w *sqliteWriter) run(conn *sqlite3.Conn, work []statement) error {
-	begin := statement{sql: "BEGIN"}
-	for _, st := range work {
-		if st.scan == nil {
-			begin.sql = "BEGIN IMMEDIATE"
-			break
+func (w *sqliteWriter) run(work []statement) error {
+	if len(work) == 0 {
+		return nil
+	}
+	return w.transact("BEGIN IMMEDIATE", func(tx sqliteTx) error {
+		for _, st := range work {
+			if err := tx.execute(st); err != nil {
+				return err
+			}
 		}
-	}
-	err := w.execute(conn, &begin)
-	for i := 0; err == nil && i < len(work); i++ {
-		err = w.execute(conn, &work[i])
-	}
-	if err == nil {
-		err = w.execute(conn, &statement{sql: "COMMIT"})
-	}
-	if err != nil && !conn.GetAutocommit() {
-		err = errors.Join(err, conn.Exec("ROLLBACK"))
-	}
-	return err
+		return nil
+	})
 }
 
-func (w *sqliteWriter) execute(conn *sqlite3.Conn, st *statement) (err error) {
-	stmt := w.prepared[st.sql]
+func (w *sqliteWriter) read(use func(sqliteTx) error) error { return w.transact("BEGIN", use) }
+
+func (w *sqliteWriter) transact(begin string, use func(sqliteTx) error) error {
+	return raw(context.Background(), w.pool, func(c driver.Conn) error {
+		tx := sqliteTx{c.Raw(), w.prepared}
+		err := tx.execute(statement{sql: begin})
+		if err == nil {
+			err = use(tx)
+		}
+		if err == nil {
+			err = tx.execute(statement{sql: "COMMIT"})
+		}
+		if err != nil && !tx.conn.GetAutocommit() {
+			err = errors.Join(err, tx.conn.Exec("ROLLBACK"))
+		}
+		return err
+	})
+}
+
+type sqliteTx struct {
+	conn     *sqlite3.Conn
+	prepared map[string]*sqlite3.Stmt
+}
+
+func (tx sqliteTx) execute(st statement) (err error) {
+	stmt := tx.prepared[st.sql]
 	if stmt == nil {
-		if stmt, _, err = conn.PrepareFlags(st.sql, sqlite3.PREPARE_PERSISTENT); err != nil {
+		stmt, _, err = tx.conn.PrepareFlags(st.sql, sqlite3.PREPARE_PERSISTENT)
+		if err != nil {
 			return err
 		}
-		if w.prepared == nil {
-			w.prepared = map[string]*sqlite3.Stmt{}
-		}
-		w.prepared[st.sql] = stmt
+		tx.prepared[st.sql] = stmt
 	}
 	for i, arg := range st.args {
 		switch arg := arg.(type) {
@@ -154,7 +194,8 @@ func (w *sqliteWriter) execute(conn *sqlite3.Conn, st *statement) (err error) {
 		}
 	}
 	if st.scan == nil {
-		if err = stmt.Exec(); err == nil && st.unchanged != nil && conn.Changes() == 0 {
+		err = stmt.Exec()
+		if err == nil && st.unchanged != nil && tx.conn.Changes() == 0 {
 			st.unchanged()
 		}
 		return err

@@ -1,10 +1,10 @@
 // Package store keeps hopguard's state in SQLite or PostgreSQL: who owns each
 // task, expiring marks, encrypted documents, and the audit log.
 //
-// Calls use Lookup and Commit, which one goroutine carries out in groups
-// (queue.go, gather.go). On PostgreSQL a group is one round trip (direct.go). On SQLite
-// the serving process has the tables to itself, so it logs each group's changes
-// in one row, and writes them to the tables later, in bulk (memory.go).
+// Calls use Lookup and Commit (calls.go). One goroutine carries those out in groups,
+// so that they share a sync (queue.go). On PostgreSQL a group is one round trip
+// (direct.go). On SQLite it is one row of a backlog, which reaches the tables later
+// (backlog.go).
 package store
 
 import (
@@ -38,10 +38,10 @@ type Options struct {
 	Secret   string // what documents are encrypted under; needed with Database
 
 	// Serving is for the proxy. It signs checkpoints, prunes and sweeps in the
-	// background. On SQLite there can be only one, and while it runs no other
-	// process may use tasks or marks.
+	// background. On SQLite only one process at a time can use tasks or marks,
+	// and one that serves is that process from the start.
 	Serving   bool
-	Retention time.Duration // of audit records; 0 keeps all
+	Retention time.Duration // of audit records, ended tasks and unused contexts; 0 keeps all
 	Log       *slog.Logger
 }
 
@@ -54,24 +54,24 @@ type Store struct {
 	box       cipher.AEAD
 	key       audit.Key
 
-	queue  queue
-	memory *memory // nil unless serving on SQLite
+	queue   queue
+	state   state
+	backlog *backlog // the state on SQLite; otherwise nil
 
-	calls     logWriter // the queue's
+	calls     audit.Chain // the queue's
 	actionsMu sync.Mutex
-	actions   logWriter // Put's
+	actions   audit.Chain // Put's
 
 	signer    atomic.Pointer[audit.Signer]
 	announced atomic.Value // the last checkpoint that was logged
 	blockSize int
 	unsealed  atomic.Int64 // about how many records no checkpoint covers
 	blockFull chan struct{}
-	recent    recentBatches
 	broken    sync.Map // writers whose unsigned records were tampered with
 
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	closing sync.Once
+	stop                  context.CancelFunc
+	maintenance, queueing sync.WaitGroup
+	closing               sync.Once
 }
 
 // Open opens the store, creating or migrating it as needed.
@@ -83,17 +83,20 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	s.queue.wake = make(chan struct{}, 1)
 	var err error
 	if o.Database == "" {
-		s.db, o.Secret, err = openSQLite(ctx, o)
+		s.db, o.Secret, err = openSQLite(ctx, o, s.log)
+		s.backlog = newBacklog(s.db, &s.queue)
+		s.state = s.backlog
 	} else {
-		s.db, err = openPostgres(ctx, o)
+		s.db, err = openPostgres(ctx, o, s.log)
+		s.state = &direct{s.db, &s.queue}
 	}
 	if err != nil {
 		return nil, err
 	}
 	s.db.prepared.db = s.db.reader
 	s.box, s.key, err = deriveKeys(o.Secret)
-	if err == nil && o.Serving && o.Database == "" {
-		s.memory, err = newMemory(s.db)
+	if err == nil && o.Serving && s.backlog != nil {
+		err = s.backlog.load()
 	}
 	if err == nil {
 		s.queue.idle, err = newIdler()
@@ -103,9 +106,13 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
-	s.workers.Go(s.serveQueue)
+	s.queueing.Go(s.serveQueue)
 	if o.Serving {
-		s.workers.Go(func() { s.maintain(background) })
+		s.maintenance.Go(func() { s.keepSigning(background) })
+		s.maintenance.Go(func() { s.keepPruning(background) })
+	}
+	if o.Serving && s.backlog != nil {
+		s.maintenance.Go(func() { s.keepFlushing(background) })
 	}
 	return s, nil
 }
@@ -124,8 +131,12 @@ func (s *Store) Ping(ctx context.Context) error {
 func (s *Store) Close() (err error) {
 	s.closing.Do(func() {
 		s.stop()
+		s.maintenance.Wait()
+		if s.backlog != nil && s.backlog.recentBytes() > 0 {
+			s.warn("flush the backlog", s.backlog.flush())
+		}
 		s.queue.close()
-		s.workers.Wait()
+		s.queueing.Wait()
 		if s.serving || s.unsealed.Load() > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), timeout)
 			defer cancel()
@@ -137,23 +148,38 @@ func (s *Store) Close() (err error) {
 	return err
 }
 
-// maintain does the serving process's periodic work.
-func (s *Store) maintain(ctx context.Context) {
-	sign, index, sweep := time.Tick(10*time.Second), time.Tick(time.Minute), time.After(time.Second)
-	for {
+func (s *Store) keepSigning(ctx context.Context) {
+	for tick := time.Tick(10 * time.Second); ctx.Err() == nil; {
 		select {
 		case <-ctx.Done():
-			return
 		case <-s.blockFull:
 			s.warn("sign a checkpoint", s.seal(ctx, false))
-		case <-sign:
+		case <-tick:
 			s.warn("sign a checkpoint", s.publish(ctx))
-		case <-index:
-			s.warn("index tasks", s.Index())
-		case <-sweep:
+		}
+	}
+}
+
+func (s *Store) keepFlushing(ctx context.Context) {
+	for tick := time.Tick(time.Minute); ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case <-s.backlog.full:
+			s.warn("flush the backlog", s.backlog.flushOver(s.backlog.flushAt))
+		case <-tick:
+			s.warn("flush the backlog", s.backlog.flush())
+		}
+	}
+}
+
+func (s *Store) keepPruning(ctx context.Context) {
+	for next := time.After(time.Second); ctx.Err() == nil; next = time.After(10 * time.Minute) {
+		select {
+		case <-ctx.Done():
+		case <-next:
 			s.warn("sweep expired state", s.sweep(ctx, time.Now()))
-			s.warn("prune the audit log", s.prune(ctx, time.Now()))
-			sweep = time.After(10 * time.Minute)
+			s.warn("prune the audit log", s.pruneLog(ctx, time.Now()))
+			s.warn("prune tasks", s.pruneTasks(ctx, time.Now()))
 		}
 	}
 }

@@ -150,7 +150,8 @@ func TestOneServingProcess(t *testing.T) {
 	first := open(t, o)
 	_, err := Open(ctx, o)
 	wantErrText(t, err, "another hopguard is serving")
-	open(t, Options{Dir: o.Dir})
+	_, err = open(t, Options{Dir: o.Dir}).Lookup(ctx, Query{Holders: []call.Key{{1}}})
+	wantErrText(t, err, "another hopguard is serving")
 	check(t, first.Close())
 	open(t, o)
 }
@@ -296,8 +297,8 @@ func TestSweep(t *testing.T) {
 		for i := range 600 {
 			marks = append(marks, call.Mark{Holder: call.Key{byte(i)}, Name: fmt.Sprint(i), Expires: now.Add(time.Hour)})
 		}
-		check(t, s.Commit(ctx, Change{Marks: marks}))
 		must(s.Lookup(ctx, Query{Count: call.Key{2}}))
+		check(t, errors.Join(s.Commit(ctx, Change{Marks: marks}), s.state.flush()))
 		check(t, s.Put(ctx, Doc{Kind: "k", Key: "goes", Expires: now.Add(time.Hour)}))
 		check(t, s.Put(ctx, Doc{Kind: "k", Key: "stays"}))
 		for _, step := range []struct {

@@ -1,158 +1,140 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
-	"hash/crc32"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
-	"github.com/hopguard/hopguard/internal/audit"
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/hopguard/hopguard/internal/call"
 )
 
-// A taskRow is a Task as stored. It is never changed once shared.
+// A taskRow is a row of the table tasks. It is never changed once shared.
+//
+// A context is known by any of its rows, so a call that makes a task in a new
+// context stores one row. A row with no ID is a context row.
 type taskRow struct {
-	key            int64
-	owner, context string
-	state, chain   string
-	updated        int64
-	body           string // the fields that are neither searched nor changed
-	backlog        int64  // in memory: the backlog row that has it
+	call.Task
+	key int64
+	// These are hashes of the context's id, as the owner and as the agent see it.
+	contextKey, upstreamKey int64
+	// touched is when the row was last committed, by the store's own clock. Retention goes by it.
+	touched int64
+	// issued says that the agent gave the context to this owner, so no other may start a row in it.
+	issued bool
+	// void says that the row is nobody's. It stays, so that its id does not count as a new one.
+	void bool
 }
 
-// rowKey is short to keep the index small. Should two tasks ever share one,
-// the later is refused as foreign or is not found; it never gets the other's row.
-func rowKey[T string | []byte](scope T, id string) int64 {
-	var buf [128]byte
-	sum := sha256.Sum256(append(audit.AppendField(buf[:0], scope), id...))
+// rowKey is short to keep the indexes small. Should two tasks ever share one,
+// the later is taken for the earlier when it is committed, and is never found.
+func rowKey(scope, id string) int64 {
+	sum := sha256.Sum256(append(protowire.AppendString(make([]byte, 0, 128), scope), id...))
 	return int64(binary.BigEndian.Uint64(sum[:]) >> 1)
 }
 
-func newTaskRow(t *call.Task) *taskRow {
-	r := &taskRow{key: rowKey(t.Agent, t.ID), updated: t.Updated.UnixMicro()}
+// contextRowKey is negative, so that a context row sorts before the context's tasks.
+func contextRowKey(owner call.Key, context string) int64 { return ^rowKey(string(owner[:]), context) }
+
+func hashContext(id string) int64 { return rowKey("", id) }
+
+func newTaskRow(t call.Task, touched int64) *taskRow {
+	// A row can stay in memory for a minute, and must not keep the reply that its strings were cut from.
+	for _, s := range [...]*string{&t.ID, &t.Context, &t.Upstream, &t.Chain, &t.State} {
+		*s = strings.Clone(*s)
+	}
+	t.Updated, t.Ended = time.UnixMicro(t.Updated.UnixMicro()), t.Ended && t.State != ""
+	r := &taskRow{Task: t, key: rowKey(t.Agent, t.ID), contextKey: hashContext(t.Context), touched: touched}
 	if t.ID == "" {
-		r.key = ^rowKey(t.Owner[:], t.Context) // negative: not a task
+		r.key = contextRowKey(t.Owner, t.Context)
 	}
-	// One copy, so that the row holds on to none of the call's buffers.
-	var buf [256]byte
-	b := audit.AppendField(buf[:0], t.Owner[:])
-	for _, s := range [...]string{t.Context, t.State, t.Chain, t.Agent, t.ID, t.Upstream} {
-		b = audit.AppendField(b, s)
+	r.upstreamKey = r.contextKey
+	if t.Upstream != "" {
+		r.upstreamKey = hashContext(t.Upstream)
 	}
-	r.cut(string(append(append(b, t.Memory[:]...), t.Handle[:]...)))
+	// Tasks that name no context do not share one.
+	r.NewContext = t.NewContext && cmp.Or(t.Upstream, t.Context) != ""
+	r.issued = r.NewContext
 	return r
 }
 
-// cut takes r's strings from an encoding of them.
-func (r *taskRow) cut(s string) {
-	for _, field := range [...]*string{&r.owner, &r.context, &r.state, &r.chain} {
-		*field, s, _ = audit.CutField(s)
-	}
-	r.body = s
-}
+// over reports whether the task has ended, or was only named by a plain message.
+func (r *taskRow) over() bool { return r.Ended || r.State == "" }
 
+// task is what callers are told of r.
 func (r *taskRow) task() call.Task {
-	t := call.Task{Context: r.context, State: r.state, Chain: r.chain, Updated: time.UnixMicro(r.updated)}
-	rest := r.body
-	for _, field := range [...]*string{&t.Agent, &t.ID, &t.Upstream} {
-		*field, rest, _ = audit.CutField(rest)
+	if r.void {
+		return call.Task{Agent: r.Agent, ID: r.ID}
 	}
-	copy(t.Owner[:], r.owner)
-	copy(t.Handle[:], rest[copy(t.Memory[:], rest):])
+	t := r.Task
+	t.Claim, t.NewContext = call.Keep, false
 	return t
 }
 
-// place sorts the rows of one owner together, and those of a context within them.
-func place(owner, context string) int64 {
-	return int64(binary.BigEndian.Uint32([]byte(owner)))<<32 | int64(crc32.ChecksumIEEE([]byte(context)))
+const taskColumns = `key, agent, id, owner, context, upstream, context_key, upstream_key, memory, handle, chain, state, ended, updated, touched, issued, void`
+
+// values are in the order of taskColumns.
+func (r *taskRow) values() []any {
+	return []any{
+		r.key, blob(r.Agent), blob(r.ID), r.Owner[:], blob(r.Context), blob(r.Upstream), r.contextKey, r.upstreamKey, r.Memory[:], r.Handle[:],
+		blob(r.Chain), blob(r.State), toBit(r.Ended), r.Updated.UnixMicro(), r.touched, toBit(r.issued), toBit(r.void),
+	}
 }
 
-func (r *taskRow) ended() int64 {
-	switch r.state {
-	case "completed", "failed", "canceled", "rejected":
+// scanTask reads taskColumns, and any columns after them into more.
+func scanTask(row scanner, more ...any) (*taskRow, error) {
+	r := new(taskRow)
+	var agent, id, owner, context, upstream, memory, handle, chain, state []byte
+	var ended, updated, issued, void int64
+	err := row.Scan(append([]any{
+		&r.key, &agent, &id, &owner, &context, &upstream, &r.contextKey, &r.upstreamKey, &memory, &handle,
+		&chain, &state, &ended, &updated, &r.touched, &issued, &void,
+	}, more...)...)
+	r.Task = call.Task{
+		Agent: string(agent), ID: string(id), Owner: toKey(owner), Context: string(context), Upstream: string(upstream), Memory: toKey(memory), Handle: toKey(handle),
+		Chain: string(chain), State: string(state), Ended: ended != 0, Updated: time.UnixMicro(updated),
+	}
+	r.issued, r.void = issued != 0, void != 0
+	return r, err
+}
+
+// collectTasks scans rows of taskColumns onto the end of a list.
+func collectTasks(list *[]*taskRow) func(scanner) error {
+	return func(row scanner) error {
+		r, err := scanTask(row)
+		*list = append(*list, r)
+		return err
+	}
+}
+
+func toBit(set bool) int64 {
+	if set {
 		return 1
 	}
 	return 0
 }
 
-// merge is what upsert does to a row of the same owner, for rows in memory.
-func (r taskRow) merge(change *taskRow) *taskRow {
-	if r.ended() == 0 && change.state != "" {
-		r.state, r.updated = change.state, change.updated
-	}
-	if change.chain != "" {
-		r.chain = change.chain
-	}
-	return &r
+func toKey(b []byte) (k call.Key) {
+	copy(k[:], b)
+	return k
 }
 
-// upsert affects no row if the task is another owner's.
-func (r *taskRow) upsert() statement {
-	return statement{
-		sql: `INSERT INTO tasks AS t (key, owner, context, state, ended, updated, chain, body) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-			ON CONFLICT (key) DO UPDATE SET
-				state   = CASE WHEN t.ended = 0 AND length(excluded.state) > 0 THEN excluded.state ELSE t.state END,
-				updated = CASE WHEN t.ended = 0 AND length(excluded.state) > 0 THEN excluded.updated ELSE t.updated END,
-				ended   = CASE WHEN t.ended = 0 THEN excluded.ended ELSE 1 END,
-				chain   = CASE WHEN length(excluded.chain) > 0 THEN excluded.chain ELSE t.chain END
-			WHERE t.owner = excluded.owner`,
-		args: []any{r.key, blob(r.owner), blob(r.context), blob(r.state), r.ended(), r.updated, blob(r.chain), blob(r.body)},
-	}
+// upsertTasks writes rows over those of the same keys.
+func upsertTasks(rows []*taskRow) statement {
+	return insertRows(`INSERT INTO tasks (`+taskColumns+`)`, rows, (*taskRow).values, onTaskConflict)
 }
 
-// An ownership is a row of the table `owned`. It is only a hint: each query
-// checks the task's own owner and context.
-type ownership struct{ place, task int64 }
-
-func (r *taskRow) ownership() ownership { return ownership{place(r.owner, r.context), r.key} }
-
-func (o ownership) insert() statement {
-	return statement{sql: `INSERT INTO owned (place, task) VALUES ($1, $2) ON CONFLICT DO NOTHING`, args: []any{o.place, o.task}}
-}
-
-const taskColumns = `t.key, t.owner, t.context, t.state, t.updated, t.chain, t.body`
-
-func scanTask(found func(*taskRow)) func(scanner) error {
-	return func(row scanner) error {
-		var r taskRow
-		var owner, context, state, chain, body []byte
-		if err := row.Scan(&r.key, &owner, &context, &state, &r.updated, &chain, &body); err != nil {
-			return err
-		}
-		r.owner, r.context, r.state, r.chain, r.body = string(owner), string(context), string(state), string(chain), string(body)
-		found(&r)
-		return nil
-	}
-}
-
-func selectTask(key int64, scan func(scanner) error) statement {
-	return statement{sql: `SELECT ` + taskColumns + ` FROM tasks t WHERE key = $1`, args: []any{key}, scan: scan}
-}
-
-const inContext = `owned o JOIN tasks t ON t.key = o.task WHERE o.place = $1 AND t.owner = $2 AND t.context = $3 LIMIT 1`
-
-func (r *request) selectContext() statement {
-	owner := string(r.query.Owner[:])
-	return statement{
-		sql:  `SELECT ` + taskColumns + ` FROM ` + inContext,
-		args: []any{place(owner, r.query.Context), blob(owner), blob(r.query.Context)},
-		scan: scanTask(r.foundContext),
-	}
-}
-
-func (r *request) foundContext(row *taskRow) { r.found.Context = new(row.task()) }
-
-func (r *request) foundTask(id string) func(*taskRow) {
-	return func(row *taskRow) {
-		if t := row.task(); t.Agent == r.query.Agent && t.ID == id {
-			r.found.Tasks = append(r.found.Tasks, t)
-		}
-	}
-}
+var onTaskConflict = func() string {
+	_, columns, _ := strings.Cut(taskColumns, ", ") // all but the key
+	return `ON CONFLICT (key) DO UPDATE SET (` + columns + `) = (excluded.` + strings.ReplaceAll(columns, ", ", ", excluded.") + `)`
+}()
 
 // A TaskFilter selects a page of one owner's tasks.
 type TaskFilter struct {
@@ -167,47 +149,73 @@ type TaskFilter struct {
 // ListTasks returns a page of tasks, the last updated first, the token of the
 // next page, and the number on all pages. An id with no State, seen only on a
 // plain message, is not listed. The error may be ErrBadPage.
+//
+// Retention may delete a listed task at any moment. To read its marks, name it in a Lookup.
 func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []call.Task, next string, total int, err error) {
-	last := taskRow{updated: math.MaxInt64}
-	if f.Page != "" {
-		page, err := base64.RawURLEncoding.DecodeString(f.Page)
-		if err != nil || len(page) != 16 {
-			return nil, "", 0, ErrBadPage
-		}
-		last.updated, last.key = int64(binary.BigEndian.Uint64(page)), int64(binary.BigEndian.Uint64(page[8:]))
+	lastUpdated, lastKey, err := readPageToken(f.Page)
+	if err != nil {
+		return nil, "", 0, err
 	}
-	if f.Size <= 0 {
-		f.Size = 50
+	if err := s.state.flush(); err != nil {
+		return nil, "", 0, err
 	}
-	owner := string(f.Owner[:])
-	if s.memory != nil {
-		if err := s.queue.do(&request{indexOwner: owner}); err != nil {
-			return nil, "", 0, err
-		}
-	}
-	low := place(owner, f.Context)
-	high := low
-	if f.Context == "" {
-		low, high = low&^math.MaxUint32, low|math.MaxUint32
-	}
-	const matching = ` FROM tasks t WHERE key IN (SELECT task FROM owned WHERE place BETWEEN $1 AND $2 AND task >= 0)
-		AND owner = $3 AND (context = $4 OR length($4) = 0) AND (state = $5 OR length($5) = 0) AND length(state) > 0 AND updated >= $6`
-	args := []any{low, high, blob(owner), blob(f.Context), blob(f.State), f.After.UnixMicro()}
+	size := cmp.Or(max(f.Size, 0), 50)
+	matching, args := f.sql()
+	var rows []*taskRow
 	ctx, cancel := context.WithTimeout(ctx, 6*timeout)
 	defer cancel()
 	err = s.db.snapshot(ctx, func(tx querier) error {
-		if err := query(ctx, tx, into(&total), `SELECT count(*)`+matching, args...); err != nil {
+		if err := query(ctx, tx, into(&total), `SELECT count(*) FROM tasks WHERE `+matching, args...); err != nil {
 			return err
 		}
-		return query(ctx, tx, scanTask(func(r *taskRow) {
-			if len(tasks) < f.Size {
-				tasks, last = append(tasks, r.task()), *r
-				return
-			}
-			page := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(last.updated)), uint64(last.key))
-			next = base64.RawURLEncoding.EncodeToString(page)
-		}), `SELECT `+taskColumns+matching+` AND (updated, key) < ($7, $8) ORDER BY updated DESC, key DESC LIMIT `+strconv.Itoa(f.Size+1),
-			append(args, last.updated, last.key)...)
+		onPage := matching + ` AND (updated, key) < (` + args.add(lastUpdated) + `, ` + args.add(lastKey) + `)`
+		return query(ctx, tx, collectTasks(&rows), `SELECT `+taskColumns+` FROM tasks WHERE `+onPage+` ORDER BY updated DESC, key DESC LIMIT `+strconv.Itoa(size+1), args...)
 	})
-	return tasks, next, total, err
+	if err != nil {
+		return nil, "", 0, err
+	}
+	if len(rows) > size {
+		rows, next = rows[:size], pageToken(rows[size-1])
+	}
+	for _, r := range rows {
+		tasks = append(tasks, r.task())
+	}
+	return tasks, next, total, nil
+}
+
+func (f TaskFilter) sql() (where string, args parameters) {
+	where = `owner = ` + args.add(f.Owner[:]) + ` AND key >= 0 AND void = 0 AND length(state) > 0`
+	if f.Context == "" {
+		where += ` AND key IN (SELECT task FROM tasks_by_holder h WHERE h.owner = $1)`
+	} else {
+		where += ` AND context = ` + args.add(blob(f.Context))
+		where += ` AND key IN (SELECT task FROM tasks_by_context c WHERE c.owner = $1 AND c.context = ` + args.add(hashContext(f.Context)) + `)`
+	}
+	if f.State != "" {
+		where += ` AND state = ` + args.add(blob(f.State))
+	}
+	if !f.After.IsZero() {
+		where += ` AND updated >= ` + args.add(f.After.UnixMicro())
+	}
+	if f.Unended {
+		where += ` AND ended = 0`
+	}
+	return where, args
+}
+
+// pageToken names the last row of a page.
+func pageToken(last *taskRow) string {
+	b := binary.BigEndian.AppendUint64(nil, uint64(last.Updated.UnixMicro()))
+	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(b, uint64(last.key)))
+}
+
+func readPageToken(token string) (updated, key int64, err error) {
+	if token == "" {
+		return math.MaxInt64, math.MaxInt64, nil
+	}
+	b, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || len(b) != 16 {
+		return 0, 0, ErrBadPage
+	}
+	return int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[8:])), nil
 }

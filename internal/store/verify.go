@@ -101,7 +101,7 @@ func (s *Store) Export(ctx context.Context, w io.Writer) error {
 			err = out.Block(b.checkpoint)
 		}
 		for i := 0; err == nil && i < len(c.Spans); i++ {
-			err = s.followSpan(ctx, s.db.reader, c.Spans[i], func(e *audit.Entry, at audit.Link) error { return out.Record(e.Record(), at) })
+			err = s.followSpan(ctx, s.db.reader, c.Spans[i], func(e *audit.Entry, at audit.Link) error { return out.Record(e, at) })
 		}
 		return err
 	})

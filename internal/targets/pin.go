@@ -135,7 +135,7 @@ type Acceptance struct {
 // Accept puts the held card in force, and records who did.
 func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
 	now := time.Now()
-	record := &audit.Record{Call: audit.NewID(now), Time: now, Agent: a.Name, Operation: "AcceptCard", Decision: audit.Allow, DecidedBy: d.By}
+	record := &audit.Record{Call: audit.NewID(now), Time: now, Agent: a.Name, Kind: audit.KindAction, Operation: "AcceptCard", Decision: audit.Allow, DecidedBy: d.By}
 	record.Chain = record.Call
 	return a.update(ctx, record, func(p *pin) error {
 		if p.Held == nil {

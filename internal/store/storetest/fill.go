@@ -69,8 +69,8 @@ func Changes(i int) (before, after store.Change) {
 	first.Task, first.Context, first.State, first.Status, first.DurationMS, first.Gained = "", "", "", 0, 0, nil
 	owner, memory := sha256.Sum256([]byte(r.Subject+r.Agent)), scramble("memory", i)
 	after.Tasks = []call.Task{{
-		Agent: r.Agent, ID: r.Task, Owner: call.Key(owner[:]), Context: r.Context, Memory: call.Key(memory[:]),
-		Chain: r.Chain, State: r.State, Updated: r.Time,
+		Agent: r.Agent, ID: r.Task, Owner: call.Key(owner[:]), Context: r.Context, Memory: call.Key(memory[:]), Handle: call.Key(memory[:]),
+		Chain: r.Chain, State: r.State, Ended: true, Updated: r.Time, Claim: call.Take, NewContext: true,
 	}}
 	return store.Change{Record: &first}, after
 }
