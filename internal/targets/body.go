@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -16,18 +18,25 @@ const (
 	// A larger one is kept for this long after it was written. A redirect comes at
 	// once, but an agent may think for minutes, and many such bodies would fill the memory.
 	redirectWait = time.Second
+	maxLingering = 64 << 20
 )
 
-var errBodyReleased = errors.New("the agent redirected a large request too late for it to be sent on")
+// lingering bounds the large bodies, of all targets, that are kept after they were
+// written. Callers' limits on memory no longer count those.
+var lingering = semaphore.NewWeighted(maxLingering)
+
+var errBodyReleased = errors.New("the agent redirected a large request that is no longer in memory; have its card name the final URL")
 
 // A keptBody is a copy of a request's body, so that the request can go to another
 // connection or follow a redirect. A nil *keptBody stands for no body.
 type keptBody struct {
 	mu   sync.Mutex
 	data []byte
-	// original is read to its end only on release. That is when the caller stops
-	// counting the body against its limit on memory.
+	// original is read to its end only once the copy has been written. That is
+	// when the caller stops counting the body against its limit on memory.
 	original io.ReadCloser
+	// charged is what the body has taken from lingering.
+	charged int64
 	// awaited is the reader of the request whose answer has not come yet, or nil.
 	awaited *largeReader
 }
@@ -71,7 +80,7 @@ func (b *keptBody) open() (body io.Reader, size int64, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case b.original == nil:
+	case b.data == nil:
 		return nil, 0, errBodyReleased
 	case len(b.data) <= smallBody:
 		// net/http knows this reader, and writes it in one packet with the headers.
@@ -98,11 +107,19 @@ func (b *keptBody) release() {
 }
 
 func (b *keptBody) releaseLocked() {
+	b.finishOriginal()
+	if b.charged > 0 {
+		lingering.Release(b.charged)
+	}
+	b.data, b.charged = nil, 0
+}
+
+func (b *keptBody) finishOriginal() {
 	if b.original != nil {
 		_, _ = io.Copy(io.Discard, b.original) // nothing is left but its end
 		b.original.Close()
+		b.original = nil
 	}
-	b.data, b.original = nil, nil
 }
 
 // A largeReader has its body released if no answer comes soon after the last byte.
@@ -119,9 +136,28 @@ func (r *largeReader) Read(p []byte) (int, error) {
 	r.rest = r.rest[n:]
 	if len(r.rest) == 0 {
 		r.rest = nil // an empty slice would still keep the bytes alive
-		time.AfterFunc(redirectWait, r.releaseIfAwaited)
+		r.written()
 	}
 	return n, nil
+}
+
+// written keeps the body for a redirect, if there is room.
+func (r *largeReader) written() {
+	b := r.body
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.awaited != r {
+		return // the answer has come already
+	}
+	if size := int64(len(b.data)); b.charged == 0 && lingering.TryAcquire(size) {
+		b.charged = size
+	}
+	if b.charged == 0 {
+		b.releaseLocked()
+		return
+	}
+	b.finishOriginal()
+	time.AfterFunc(redirectWait, r.releaseIfAwaited)
 }
 
 func (r *largeReader) releaseIfAwaited() {

@@ -208,31 +208,25 @@ func TestRedirects(t *testing.T) {
 	}
 }
 
-// endNoticed is a body that says when it has been read to its end.
-type endNoticed struct {
-	io.Reader
-	ended chan struct{}
-}
-
-func (b endNoticed) Read(p []byte) (int, error) {
-	n, err := b.Reader.Read(p)
-	if err != nil {
-		close(b.ended)
-	}
-	return n, err
-}
-
 func TestLargeBodyIsReleasedWhileTheAgentThinks(t *testing.T) {
-	body := endNoticed{strings.NewReader(strings.Repeat("x", 1<<20)), make(chan struct{})}
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		select {
-		case <-body.ended:
-		case <-time.After(30 * time.Second):
-			t.Error("the body was kept until the answer")
+	nothingLingers := func() bool {
+		free := lingering.TryAcquire(maxLingering)
+		if free {
+			lingering.Release(maxLingering)
 		}
+		return free
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		for deadline := time.Now().Add(30 * time.Second); !nothingLingers() && time.Now().Before(deadline); {
+			time.Sleep(10 * time.Millisecond)
+		}
+		http.Redirect(w, r, "/late", http.StatusTemporaryRedirect)
 	}))
-	req := must(http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL, body))
-	req.ContentLength = 1 << 20
-	must(testEndpoint(t, server, "").RoundTrip(req)).Body.Close()
+	e := testEndpoint(t, server, "")
+	for _, size := range []int{1 << 20, maxLingering + 1} {
+		if _, err := post(t, e, server.URL, strings.Repeat("x", size)); !errors.Is(err, errBodyReleased) || !nothingLingers() {
+			t.Errorf("with %d bytes: %v", size, err)
+		}
+	}
 }
