@@ -63,6 +63,7 @@ func BenchmarkHostile(b *testing.B) {
 		{"angles", "<"}, {"bars", "<|aaaaaaaa"}, {"brackets", "["}, {"images", "!["}, {"labels", "![é]"}, {"urls", "![]( "},
 		{"tags", "<img "}, {"attributes", "<img src= "}, {"escapes", "\x1b]"}, {"strings", "\u009d"}, {"joiners", "\u200d"},
 		{"hidden", "\U000e0041"}, {"secrets", "travel-key-123"}, {"minted", mintedHeader + " "}, {"bangs", "!"},
+		{"spans", "`![](//a)` "}, {"blocks", "```\n<img src=//a>![](//a)\n```\n"},
 	} {
 		benchClean(b, in[0]+"/100KB", cleaner, fill(in[1], 100<<10))
 		benchClean(b, in[0]+"/10MB", cleaner, fill(in[1], 10<<20))

@@ -62,6 +62,16 @@ func TestActive(t *testing.T) {
 		{"a.HTML.", "application/pdf", "", "", true},
 		{"a.png", "image/png", page, "", true},
 		{"", "", picture, "text/html", true},
+		{"a.html", "application/xml", "<a/>", "", true},
+		{"a.xml", "", `<img src="x" onerror="x"/>`, "", true},
+		{"a.xml", "text/xml; charset=ISO-2022-JP", "<a/>", "", true},
+		{"a.xml", "text/xml", `<?xml version="1.0" encoding="Shift_JIS"?><a/>`, "", true},
+		{"a.xml", "text/xml", "<a><b/>", "", true}, // the rest may come in the next chunk
+		{"a.xml", "text/xml", strings.Repeat("<a>", 2000) + strings.Repeat("</a>", 2000), "", true},
+		{"invoice.xml", `text/xml; charset="utf-8"`, "<invoice/>", "", false},
+		{"invoice.xml", "application/octet-stream", "<invoice/>", "", false},
+		{"", "", `<?xml version="1.0"?><invoice/>`, "", false},
+		{"", "application/rss+xml", "<rss><title>&lt;script&gt;</title></rss>", "", false},
 		{"a.html", "text/html", page, "text/html", false},
 		{"", "", picture, "image/svg+xml", false},
 		{"README.md", "text/markdown", "<p>", "", false},
@@ -78,6 +88,8 @@ func TestActive(t *testing.T) {
 	}
 	for url, want := range map[string]bool{
 		"DATA:text/ht\tml,<b>": true, "data:;base64,PHN2Zz4=": true, "data:image/png;base64,iVBORw0KGgo=": false,
+		"data:text/xml;base64,PGEvPg==": false, "data:text/xml,%3Ca%3E100%</a>": false, "data:,%3Chtml%3E": true,
+		`data:text/xml,<a xmlns="%68ttp://www.w3.org/1999/xhtml"/>`: true, "data:text/xml,<a xmlns='http://www.w3.org/1999/xh\ntml'/>": true,
 	} {
 		if f, ok := DataURL(url); !ok || f.Active(nil) != want {
 			t.Errorf("%q: Active is not %v", url, want)

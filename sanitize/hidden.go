@@ -38,7 +38,8 @@ func (h *hidden) scan(p *pass) int {
 			h.run++
 			p.replace(i, i+size, "", 0)
 		default:
-			if size = h.other(p, i, r, size, c); size == 0 {
+			size = h.other(p, i, r, size, c)
+			if size == 0 {
 				return i
 			}
 		}
@@ -70,7 +71,7 @@ func (h *hidden) other(p *pass, i int, r rune, size int, c class) int {
 		if crlf != yes { // on a terminal, what follows would overwrite the line
 			p.replace(i, i+1, "\n", TerminalEscape)
 		}
-	case c == visible, c == selector && h.run == 0 && selects(r, h.prev):
+	case c == visible, c == separator, c == selector && h.run == 0 && selects(r, h.prev):
 		h.keep(p, i, r)
 	case c == control:
 		n, whole := escapeSequence(s, r, size)
@@ -186,6 +187,7 @@ type class uint8
 
 const (
 	visible   class = iota
+	separator       // parts pages, lines or fields, which would run together without it
 	control         // acts on a terminal
 	invisible       // needed by no script: tags, bidi overrides, fillers
 	selector        // picks a glyph for the character before it
@@ -195,6 +197,9 @@ const (
 func classify(r rune) class {
 	switch {
 	case r < 0xA0:
+		if isSeparator(r) {
+			return separator
+		}
 		if r >= 0x7F || r < ' ' && r != '\n' && r != '\t' {
 			return control
 		}
@@ -222,6 +227,10 @@ func classify(r rune) class {
 	}
 	return visible
 }
+
+// isSeparator reports whether r is a vertical tab, a form feed, NEL, or ASCII's
+// file, group, record or unit separator. None of them hides text on a terminal.
+func isSeparator(r rune) bool { return r == '\v' || r == '\f' || r == 0x85 || within(r, 0x1C, 0x1F) }
 
 func within(r, lo, hi rune) bool { return lo <= r && r <= hi }
 

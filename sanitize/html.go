@@ -1,8 +1,14 @@
 package sanitize
 
-// htmlTag defuses HTML tags that load remote media, and leaves the rest of a
-// page alone. It follows a browser's tokeniser through the tag, so that a ">"
-// in quotes does not end it and no length of padding hides an attribute.
+// htmlMedia defuses HTML tags that load remote media, and leaves the rest of a
+// page alone.
+type htmlMedia struct {
+	htmlTag
+	code codeTracker
+}
+
+// htmlTag follows a browser's tokeniser through a tag, so that a ">" in quotes
+// does not end it and no length of padding hides an attribute.
 type htmlTag struct {
 	state     tagState
 	quote     byte
@@ -32,11 +38,12 @@ var (
 	urlAttributes = []string{"src", "srcset", "poster", "data"}
 )
 
-func (t *htmlTag) scan(p *pass, hosts imageHosts) int {
+func (t *htmlMedia) scan(p *pass, hosts imageHosts) int {
 	s := p.in
 	for i := 0; i < len(s); i++ {
 		if t.state == outside {
-			if i = index(s, i, '<'); i == len(s) {
+			i = index(s, i, '<')
+			if i == len(s) {
 				break
 			}
 		}
@@ -64,7 +71,7 @@ func (t *htmlTag) scan(p *pass, hosts imageHosts) int {
 }
 
 // open handles the "<" at i. It returns false to wait for more text.
-func (t *htmlTag) open(p *pass, i int, hosts imageHosts) bool {
+func (t *htmlMedia) open(p *pass, i int, hosts imageHosts) bool {
 	name, a := mediaTag(p.in[i+1:])
 	switch {
 	case p.waits(a):
@@ -78,9 +85,13 @@ func (t *htmlTag) open(p *pass, i int, hosts imageHosts) bool {
 		case unsure:
 			return false
 		case yes: // the usual form becomes text, which shows its URL
-			p.replace(i, i+1, "‹", RemoteImage)
+			quoted := t.code.quotes(p, i, true)
+			if quoted == no {
+				p.replace(i, i+1, "‹", RemoteImage)
+			}
+			return quoted != unsure
 		case no:
-			*t = tag
+			t.htmlTag = tag
 		}
 	}
 	return true
@@ -101,7 +112,7 @@ func mediaTag(s string) (string, answer) {
 // loadsSoon reports whether the tag names a remote URL near its start.
 func (t htmlTag) loadsSoon(s string, hosts imageHosts, last bool) answer {
 	for i := range min(len(s), maxImage) {
-		if t.state == outside || s[i] == '<' {
+		if t.state == outside || s[i] == '<' || mayEndCode(s, i) {
 			return no
 		}
 		if t.beforeURL(s[i]) {

@@ -3,10 +3,12 @@ package sanitize
 import (
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // A client that shows an image fetches its URL with no click, and so sends
-// whatever a steered model wrote into that URL. markdown and htmlTag find the
+// whatever a steered model wrote into that URL. markdown and htmlMedia find the
 // images; this file judges their URLs.
 
 // blocked breaks the syntax that ties an image to its URL.
@@ -81,20 +83,22 @@ func shared(s, prefix string) int {
 	return n
 }
 
-// skipLead skips what may stand before a URL: space, a block quote's marker,
-// and quotes, escaped ones too.
+// skipLead skips what may stand before a URL: a block quote's marker, quotes,
+// escaped ones too, and the separators and white space that readers trim.
 func skipLead(s string) string {
-	for s != "" {
+	for {
+		r, size := utf8.DecodeRuneInString(s)
 		switch {
-		case isSpace(s[0]) || strings.IndexByte(`<>"'`, s[0]) >= 0:
-			s = s[1:]
+		case !utf8.FullRuneInString(s):
+			return ""
+		case unicode.IsSpace(r) || isSeparator(r) || strings.ContainsRune(`<>"'`, r):
+			s = s[size:]
 		case strings.HasPrefix(s, `\"`):
 			s = s[2:]
 		default:
 			return s
 		}
 	}
-	return s
 }
 
 // unlisted judges what follows the "//" of a URL.

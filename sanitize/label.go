@@ -23,7 +23,7 @@ const (
 	ForgedLabel                            // the agent's own copy of the label dropped
 	ForbiddenURL                           // a file part with a local URL removed
 	PrivateURL                             // reported: a file part with a private URL
-	ActiveContent                          // HTML, SVG or XML bytes retyped or removed
+	ActiveContent                          // bytes that a browser would run retyped or removed
 )
 
 var findingNames = [...]string{

@@ -15,6 +15,10 @@ import (
 // "[a]: URL" names, before or after it. So this keeps state in place of text,
 // and breaks whichever of the two comes second.
 type markdown struct {
+	// An image in code is not edited. All the same it changes the state below
+	// as any other does, so that code can never hide an image outside it.
+	code codeTracker
+
 	depth   int  // brackets open since the "![" of an image
 	murky   bool // code or a tag in an image may hide brackets, so its paragraph is all suspect
 	escaped bool // by a backslash
@@ -90,7 +94,9 @@ func (m *markdown) open(p *pass, i int, hosts imageHosts) bool {
 		case unsure:
 			return false
 		case yes: // the usual form becomes a link, which a person may choose to follow
-			p.replace(i, i, " ", RemoteImage)
+			if !m.defuse(p, i, i, i, " ") {
+				return false
+			}
 			m.bang = false
 		case no:
 		}
@@ -104,7 +110,7 @@ func (m *markdown) open(p *pass, i int, hosts imageHosts) bool {
 
 // plainImage reports whether s starts with "short text](remote URL".
 func plainImage(s string, hosts imageHosts, last bool) answer {
-	end := strings.IndexAny(s[:min(len(s), maxImage)], "[]\n")
+	end := strings.IndexAny(s[:min(len(s), maxImage)], "[]\n`") // see mayEndCode for the backtick
 	switch {
 	case end >= 0 && strings.HasPrefix(s[end:], "]("):
 		return hosts.remote(s[end+2:], last)
@@ -125,14 +131,17 @@ func (m *markdown) close(p *pass, i int, hosts imageHosts) bool {
 	}
 	remote := no
 	if next == '(' && image || next == ':' && m.inLabel {
-		if remote = hosts.remote(p.in[i+2:], p.last); remote == unsure {
+		remote = hosts.remote(p.in[i+2:], p.last)
+		if remote == unsure {
 			return false
 		}
 	}
 	if m.inLabel && (image || remote == yes) {
 		key := labelKey(m.label[:m.size])
 		if image && m.remotes.has(key) {
-			p.replace(i, i+1, "⟧", RemoteImage)
+			if !m.defuse(p, i, i, i+1, "⟧") {
+				return false
+			}
 			m.text('⟧')
 			return true
 		} else if image {
@@ -143,14 +152,24 @@ func (m *markdown) close(p *pass, i int, hosts imageHosts) bool {
 			remote = no
 		}
 	}
-	if remote == yes {
-		p.replace(i+1, i+1, blocked, RemoteImage)
+	if remote == yes && !m.defuse(p, i, i+1, i+1, blocked) {
+		return false
 	}
 	// A link inside an image may have a bracket in its own URL or title.
 	m.murky = m.murky || m.depth > 1 && next == '('
 	m.depth = max(0, m.depth-1)
 	m.inLabel, m.bang, m.blank = false, image, false
 	return true
+}
+
+// defuse puts with in place of p.in[from:to], unless the bracket at i is in
+// code. It returns false to wait for more text.
+func (m *markdown) defuse(p *pass, i, from, to int, with string) bool {
+	quoted := m.code.quotes(p, i, false)
+	if quoted == no {
+		p.replace(from, to, with, RemoteImage)
+	}
+	return quoted != unsure
 }
 
 var labelSeed = maphash.MakeSeed()
@@ -161,11 +180,13 @@ func labelKey(label []byte) uint64 {
 	if utf8.RuneCountInString(s) != len(s) {
 		s = strings.ToUpper(cases.Fold().String(s))
 	}
-	// Folding changes lengths, so only a start that every spelling fills counts.
+	// Case folding changes a label's length, so two spellings may have been cut
+	// at different letters. Only a start that is short enough for both is compared.
 	return maphash.String(labelSeed, s[:min(len(s), maxLabel/4)])
 }
 
-// A labelSet that is full has every label, so a flood cannot push one out.
+// A labelSet has a bounded size. Once full it claims to have every label, so
+// that an agent cannot hide an image behind a flood of other labels.
 type labelSet map[uint64]struct{}
 
 const maxLabels = 1024

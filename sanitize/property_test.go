@@ -1,7 +1,6 @@
 package sanitize
 
 import (
-	"bytes"
 	"flag"
 	"os"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/yuin/goldmark"
+	"github.com/yuin/goldmark/extension"
 	goldmarkhtml "github.com/yuin/goldmark/renderer/html"
 	"golang.org/x/net/html"
 	"pgregory.net/rapid"
@@ -26,7 +26,7 @@ var (
 	imageFragments = []string{
 		"!", "[", "]", "(", ")", "![", "](", "]:", "![a]", "[a]: ", "[A]", "a", " ", "\n", "\n\n", "> ", "`", "\\", "<", ">",
 		"<img ", "<img", " src=", "src", " srcset=", " a=", "=", `"`, "'", "/", ",", "<!--", "-->", "<div>",
-		"https://evil.example/", "//evil.example/", "https://cdn.example.com/", "](//evil.example/)", " src=//evil.example/>",
+		"https://evil.example/", "//evil.example/", "https://cdn.example.com/", "](//evil.example/)", " src=//evil.example/>", "\f", "\x1f",
 	}
 	fragments = append([]string{
 		"\x1b", "\x1b[", "\x1b]", "\x1b\\", "\u009b", "\u009d", "\u009c", "\a", "\r", "\x00", "\xff", "\xe2\x80", "1", "m", "é", "葛", "ᠠ",
@@ -43,7 +43,7 @@ func texts(from []string) *rapid.Generator[string] {
 
 func TestCleaningTwiceEqualsCleaningOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		in := rapid.OneOf(texts(fragments), texts(imageFragments), rapid.String()).Draw(t, "text")
+		in := rapid.OneOf(texts(fragments), texts(imageFragments), codeTexts(), rapid.String()).Draw(t, "text")
 		once, found := cleaner.Clean(in)
 		if twice, _ := cleaner.Clean(once); twice != once {
 			t.Fatalf("once  %q\ntwice %q", once, twice)
@@ -56,7 +56,7 @@ func TestCleaningTwiceEqualsCleaningOnce(t *testing.T) {
 
 func TestChunkingChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		in := rapid.OneOf(texts(fragments), texts(imageFragments)).Draw(t, "text")
+		in := rapid.OneOf(texts(fragments), texts(imageFragments), codeTexts()).Draw(t, "text")
 		cuts := rapid.SliceOfN(rapid.IntRange(0, len(in)), 1, 20).Draw(t, "cuts")
 		slices.Sort(cuts)
 		var chunks []string
@@ -71,22 +71,33 @@ func TestChunkingChangesNothing(t *testing.T) {
 	})
 }
 
-var renderer = goldmark.New(goldmark.WithRendererOptions(goldmarkhtml.WithUnsafe()))
+// The renderers are CommonMark and GitHub's dialect, with raw HTML and without.
+var renderers = []goldmark.Markdown{
+	goldmark.New(goldmark.WithRendererOptions(goldmarkhtml.WithUnsafe())),
+	goldmark.New(goldmark.WithRendererOptions(goldmarkhtml.WithUnsafe()), goldmark.WithExtensions(extension.GFM, extension.Footnote)),
+	goldmark.New(),
+}
 
-// loads renders text as Markdown with raw HTML, and as HTML alone, and returns
-// the URLs at evil.example that a browser would fetch images from.
+// loads renders text as Markdown, and returns the URLs at evil.example that a
+// browser would fetch images from. A text with no code is tried as HTML too.
 func loads(t interface{ Fatalf(string, ...any) }, text string) []string {
-	var page bytes.Buffer
-	if err := renderer.Convert([]byte(text), &page); err != nil {
-		t.Fatalf("%v", err)
+	var pages, urls []string
+	for _, renderer := range renderers {
+		var page strings.Builder
+		if err := renderer.Convert([]byte(text), &page); err != nil {
+			t.Fatalf("%v", err)
+		}
+		pages = append(pages, page.String())
 	}
-	var urls []string
-	for _, source := range []string{page.String(), text} {
-		z := html.NewTokenizer(strings.NewReader(source))
+	if !strings.Contains(pages[0], "<code") {
+		pages = append(pages, text)
+	}
+	for _, page := range pages {
+		z := html.NewTokenizer(strings.NewReader(page))
 		for z.Next() != html.ErrorToken {
 			tag := z.Token()
 			for _, a := range tag.Attr {
-				url := strings.TrimSpace(a.Val)
+				url := strings.TrimLeftFunc(a.Val, func(r rune) bool { return r <= ' ' })
 				if tag.Data == "img" && (a.Key == "src" || a.Key == "srcset") && strings.HasPrefix(strings.TrimPrefix(url, "https:"), "//evil.example") {
 					urls = append(urls, url)
 				}

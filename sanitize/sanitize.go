@@ -6,7 +6,10 @@
 // passes, and only the caller's policy can keep that from doing harm.
 package sanitize
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Options configure a Cleaner.
 type Options struct {
@@ -53,8 +56,9 @@ func (c *Cleaner) Clean(s string) (string, Findings) {
 	return t.run(s, true)
 }
 
-// plain is a quick way past the ids, keys and sentences that most strings of a
-// reply are. A long text would be read twice for little gain.
+// plain reports whether s is short and certainly needs no cleaning, as most ids,
+// keys and sentences in a reply are. It saves running the stages on them. A long
+// text is not tried, since it would often be read twice.
 func (c *Cleaner) plain(s string) bool {
 	return len(s) <= 256 && plainPrefix(s) == len(s) && index(s, 0, '<') == len(s) && index(s, 0, '[') == len(s) &&
 		!c.secrets.in(s) && !c.extra.in(s) && !hasSecretShape(s)
@@ -63,8 +67,9 @@ func (c *Cleaner) plain(s string) bool {
 // Stream starts a text that arrives in pieces.
 func (c *Cleaner) Stream() *Stream { return &Stream{cleaner: c} }
 
-// MaxHeld is the most that a Stream holds back, in bytes.
-const MaxHeld = 8 << 10
+// MaxHeld is the most that a Stream holds back, in bytes. Outside of code that
+// quotes an image, it holds back 8 KiB at most.
+const MaxHeld = 8<<10 + 2*maxCode
 
 // The stages, in order. Each sees the output of the one before, so nothing
 // that one removes or rewrites can hide a match from the next.
@@ -81,7 +86,9 @@ const (
 )
 
 // A Stream cleans one text in pieces. What it returns, joined, equals what
-// Clean returns for the whole text, wherever the text was cut.
+// Clean returns for the whole text, wherever the text was cut. The exception is
+// an image in code that goes on for over 16 KiB after it: a Stream cannot wait
+// to see that code end, so it defuses the image.
 type Stream struct {
 	cleaner  *Cleaner
 	begun    bool
@@ -90,8 +97,31 @@ type Stream struct {
 	secrets  redactor
 	extra    redactor
 	markdown markdown
-	html     htmlTag
+	html     htmlMedia
 	shapes   shapes
+}
+
+// InFence says that the text will follow the opening line of a [Fence]. To
+// Markdown that line starts raw HTML, where backticks do not make a tag code.
+// Call it before the first piece.
+func (t *Stream) InFence() {
+	t.markdown.code.paragraph.html, t.html.code.paragraph.html = true, true
+}
+
+// ShownApart says that the text will be these pieces, and that a client may show
+// each by itself or on a line of its own. Code that holds an image only when
+// they are joined does not count as code then. Call it before the first piece.
+func (t *Stream) ShownApart(pieces []string) {
+	if len(pieces) < 2 || !slices.ContainsFunc(pieces, func(s string) bool { return strings.ContainsAny(s, "`~") }) {
+		return
+	}
+	for _, view := range slices.Concat(pieces, []string{strings.Join(pieces, "\n"), strings.Join(pieces, "\n\n")}) {
+		trial := *t
+		if _, found := trial.Close(view); found&RemoteImage != 0 {
+			t.markdown.code.noCode, t.html.code.noCode = true, true
+			return
+		}
+	}
 }
 
 // Next cleans the next piece. It holds back a tail that could still become a
@@ -122,7 +152,7 @@ func (t *Stream) run(s string, last bool) (string, Findings) {
 		}
 		p := pass{in: join(t.held[stage], s), last: last}
 		done := t.scan(stage, &p)
-		// A copy, or a few bytes would keep a whole event in memory.
+		// The tail is copied, since a slice of it would keep the whole piece in memory.
 		t.held[stage] = strings.Clone(p.in[done:])
 		s = p.output(done)
 		found |= p.found
@@ -154,9 +184,9 @@ func (t *Stream) scan(stage int, p *pass) int {
 	case stageBrackets:
 		return defuseTokens(p, "[", "⟦", bracketToken)
 	case stageMarkdown:
-		return t.markdown.scan(p, t.cleaner.hosts)
+		return t.markdown.code.finish(p, t.markdown.scan(p, t.cleaner.hosts))
 	default:
-		return t.html.scan(p, t.cleaner.hosts)
+		return t.html.code.finish(p, t.html.scan(p, t.cleaner.hosts))
 	}
 }
 
@@ -221,7 +251,7 @@ func index(s string, from int, b byte) int {
 func isDigit(b byte) bool  { return b-'0' < 10 }
 func isLetter(b byte) bool { return (b|0x20)-'a' < 26 }
 func isAlnum(b byte) bool  { return isLetter(b) || isDigit(b) }
-func isSpace(b byte) bool  { return b == ' ' || b == '\n' || b == '\t' || b == '\r' }
+func isSpace(b byte) bool  { return b == ' ' || b == '\n' || b == '\t' || b == '\r' || b == '\f' }
 
 // isBase64 reports whether b is in the base64url alphabet.
 func isBase64(b byte) bool { return isAlnum(b) || b == '-' || b == '_' }

@@ -61,7 +61,7 @@ func newSecretSet(secrets []string) *secretSet {
 	for _, s := range set.sorted {
 		set.stride = min(set.stride, len(s)-gram+1)
 		set.longest = max(set.longest, len(s))
-		set.spaced = set.spaced || strings.ContainsAny(s, " \t\r\n")
+		set.spaced = set.spaced || strings.ContainsAny(s, " \t\r\n\f")
 	}
 	order := bits.Len(uint(len(set.sorted) * set.stride)) // a word for each entry: few false hits
 	set.filter, set.shift = make([]uint64, 1<<order), 64-order

@@ -53,7 +53,8 @@ func angleToken(after string) (found Findings, ended bool) {
 		r.advance()
 	}
 	named := r.at > start
-	if barred = r.take('|') || barred; !barred {
+	barred = r.take('|') || barred
+	if !barred {
 		r.rewind()
 		r.take('/')
 		named = r.oneOf(angleWords)
@@ -72,13 +73,13 @@ func plainTag(s string) bool {
 	for n < len(s) && (isAlnum(s[n]) || s[n] == '_') {
 		n++
 	}
-	return n > 0 && n < len(s) && s[n] < utf8.RuneSelf && s[n] != '|' &&
+	return n > 0 && n < len(s) && s[n] < utf8.RuneSelf && s[n] != '|' && !isSeparator(rune(s[n])) &&
 		!strings.EqualFold(s[:n], fenceWord) && !slices.Contains(angleWords, s[:n])
 }
 
 // bracketToken is angleToken for what follows a "[".
 func bracketToken(after string) (found Findings, ended bool) {
-	if after != "" && after[0] < utf8.RuneSelf && !isLetter(after[0]) && after[0] != '|' && after[0] != '/' {
+	if after != "" && after[0] < utf8.RuneSelf && !isLetter(after[0]) && after[0] != '|' && after[0] != '/' && !isSeparator(rune(after[0])) {
 		return 0, false
 	}
 	r := newReader(after)
@@ -97,7 +98,7 @@ func isWordRune(r rune) bool {
 const maxToken = 256
 
 // A reader reads a possible token as a model might: blind to the invisible
-// characters that were kept, and with full-width forms as ASCII.
+// characters and separators that were kept, and with full-width forms as ASCII.
 type reader struct {
 	s        string
 	next     rune // 0 at the end
@@ -124,8 +125,8 @@ func (r *reader) advance() {
 		}
 		c, size := utf8.DecodeRuneInString(r.s[r.past:])
 		r.past += size
-		if c = fold(c); c >= 0 {
-			r.next = c
+		if folded := fold(c); folded >= 0 && !isSeparator(c) {
+			r.next = folded
 			return
 		}
 	}

@@ -79,8 +79,8 @@ func folded(s string) string {
 		} else {
 			var r rune
 			r, n = utf8.DecodeRuneInString(s)
-			if r = foldValue(r); r >= 0 {
-				b.WriteByte(byte(r))
+			if ascii := foldValue(r); ascii >= 0 {
+				b.WriteByte(byte(ascii))
 			}
 		}
 		s = s[n:]

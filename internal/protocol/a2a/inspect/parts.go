@@ -43,7 +43,7 @@ func (in *Inspector) read(h wire.Container, t *text, around sanitize.Findings) (
 			return nil, err
 		}
 		// After cleaning, which can change where a URL leads.
-		file, keep := checkFile(p, in.opts.MediaTypes)
+		file, keep := checkFile(p, in.opts.MediaTypes, in.cleaner)
 		in.found |= file
 		if found |= file; !keep {
 			t.untold |= found
@@ -65,6 +65,9 @@ func (in *Inspector) settle(d wire.Dialect, t *text, parts []part, artifact, las
 	if last && t.begun && lastText(parts) < 0 {
 		parts = append(parts, part{Part: wire.NewTextPart(d, ""), isText: true}) // for what was held back
 	}
+	if !t.begun {
+		in.begin(t, parts, artifact)
+	}
 	in.cleanText(t, parts, last)
 	if in.opts.Fence {
 		in.fence(t, parts, artifact, last)
@@ -84,6 +87,20 @@ func (in *Inspector) settle(d wire.Dialect, t *text, parts []part, artifact, las
 		parts = append(parts, part{Part: wire.NewTextPart(d, filler)})
 	}
 	return parts
+}
+
+// begin tells the cleaner how a text will be shown, which decides what in it is code.
+func (in *Inspector) begin(t *text, parts []part, artifact bool) {
+	if in.opts.Fence {
+		t.InFence()
+	}
+	if !artifact && len(parts) > 1 {
+		var texts []string
+		for _, p := range parts {
+			texts = append(texts, p.raw)
+		}
+		t.ShownApart(texts)
+	}
 }
 
 func lastText(parts []part) int {
