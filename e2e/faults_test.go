@@ -152,7 +152,7 @@ func TestDatabaseDownAndBack(t *testing.T) {
 // A valve relays connections, and holds every byte while it is locked.
 type valve struct{ sync.RWMutex }
 
-func (v *valve) relay(t *testing.T, to string) (address string) {
+func (v *valve) relay(t *testing.T, to func() string) (address string) {
 	socket, err := net.Listen("tcp", "127.0.0.1:0")
 	noError(t, err)
 	t.Cleanup(func() { socket.Close() })
@@ -162,7 +162,7 @@ func (v *valve) relay(t *testing.T, to string) (address string) {
 	}
 	go func() {
 		for near, err := socket.Accept(); err == nil; near, err = socket.Accept() {
-			if far, err := net.Dial("tcp", to); err == nil {
+			if far, err := net.Dial("tcp", to()); err == nil {
 				go pump(near, far)
 				go pump(far, near)
 			}
@@ -187,7 +187,8 @@ func TestDatabaseThatHangs(t *testing.T) {
 	var network valve
 	database, err := url.Parse(pgtest.URL(t))
 	noError(t, err)
-	database.Host = network.relay(t, database.Host)
+	server := database.Host
+	database.Host = network.relay(t, func() string { return server })
 	p, agent, alice := oneAgentBehind(t, "secret: 0123456789abcdef\ndatabase: "+database.String())
 	alice.Send("hi").OK(t)
 	agent.Reset()
@@ -212,15 +213,12 @@ func TestDiskFullAndFreed(t *testing.T) {
 		}
 	}
 	task := alice.Send("ask").OK(t).TaskID
-	agent.Reset()
 
 	allow("0")
-	for range 3 {
-		alice.Send("hi").Refused(t, 503, "unavailable")
-	}
-	agent.NeverReached(t)
+	unready(t, p, agent, alice)
 
 	allow("unlimited")
+	p.WaitReady()
 	recovers(t, p, agent, alice, 1)
 	p.Restart()
 	alice.Resume(task, "go on").OK(t)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,7 +22,6 @@ import (
 // A Server is a PostgreSQL cluster in a temporary folder.
 type Server struct {
 	bin, dir, port, password string
-	as                       []string // runs a command as the cluster's owner
 }
 
 var shared struct {
@@ -54,46 +54,72 @@ var janitors sync.Map
 
 func start(t testing.TB) (_ *Server, remove func()) {
 	t.Helper()
+	s, remove := prepare(t, rand.Text())
+	check(t, os.WriteFile(filepath.Join(s.dir, "password"), []byte(s.password), 0o644))
+	s.run(t, "initdb", "-D", "data", "-U", "hopguard", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale", "--no-sync")
+	s.Start(t)
+	return s, remove
+}
+
+// prepare returns a server that has a folder and a port, and no data yet.
+func prepare(t testing.TB, password string) (_ *Server, remove func()) {
+	t.Helper()
 	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
-	if path, err := exec.LookPath("initdb"); err == nil {
+	if path, err := exec.LookPath("initdb"); err == nil && len(found) == 0 {
 		found = append(found, path)
 	}
 	if len(found) == 0 {
-		if os.Getenv("CI") == "true" {
-			t.Fatal("PostgreSQL is not installed")
-		}
-		t.Skip("PostgreSQL is not installed")
+		missing(t, "PostgreSQL")
 	}
-	dir, err := os.MkdirTemp("", "pgtest")
-	check(t, err)
-	s := &Server{bin: filepath.Dir(found[len(found)-1]), dir: dir, password: rand.Text()}
+	s := &Server{bin: filepath.Dir(found[len(found)-1]), dir: ownedDir(t), port: freePort(t), password: password}
 
-	if os.Geteuid() == 0 { // PostgreSQL refuses to run as root
-		s.as = []string{"setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"}
-	}
 	// This waits for its input to close, so it also cleans up after a test that is killed.
-	janitor := exec.Command("sh", "-c", `trap '' INT; read _; "$@" -D "$0/data" -m immediate stop; rm -rf "$0"`, dir)
-	janitor.Args = append(append(janitor.Args, s.as...), filepath.Join(s.bin, "pg_ctl"))
+	janitor := exec.Command("sh", "-c", `trap '' INT; read _; "$@" -D "$0/data" -m immediate stop; rm -rf "$0"`, s.dir)
+	janitor.Args = append(append(janitor.Args, asOwner()...), filepath.Join(s.bin, "pg_ctl"))
 	janitor.Dir = os.TempDir()
 	pipe, err := janitor.StdinPipe()
 	check(t, err)
 	check(t, janitor.Start())
 	janitors.Store(s, pipe)
-
-	check(t, os.WriteFile(filepath.Join(dir, "password"), []byte(s.password), 0o600))
-	if len(s.as) > 0 {
-		check(t, exec.Command("chown", "-R", "nobody", dir).Run())
-	}
-	s.run(t, "initdb", "-D", "data", "-U", "hopguard", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale", "--no-sync")
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	s.port = strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
-	check(t, l.Close())
-	s.Start(t)
 	return s, func() {
 		pipe.Close()
 		check(t, janitor.Wait())
 	}
+}
+
+func missing(t testing.TB, program string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(program, "is not installed")
+	}
+	t.Skip(program, "is not installed")
+}
+
+// asOwner goes before a command. PostgreSQL and PgBouncer refuse to run as root.
+func asOwner() []string {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return []string{"setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"}
+}
+
+// ownedDir returns a new folder that only the user of asOwner can enter.
+func ownedDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "pgtest")
+	check(t, err)
+	if os.Geteuid() == 0 {
+		check(t, exec.Command("chown", "nobody", dir).Run())
+	}
+	return dir
+}
+
+func freePort(t testing.TB) string {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer l.Close()
+	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
 }
 
 // Start starts a stopped server, on the port that it had.
@@ -108,26 +134,72 @@ func (s *Server) Stop(t testing.TB) {
 	s.run(t, "pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 }
 
+// Address returns the server's host and port.
+func (s *Server) Address() string { return "127.0.0.1:" + s.port }
+
+func (s *Server) url(database string) string {
+	return fmt.Sprintf("postgres://hopguard:%s@%s/%s?sslmode=disable", s.password, s.Address(), database)
+}
+
 // URL returns a new, empty database.
 func (s *Server) URL(t testing.TB) string {
 	t.Helper()
-	url := func(name string) string {
-		return fmt.Sprintf("postgres://hopguard:%s@127.0.0.1:%s/%s?sslmode=disable", s.password, s.port, name)
-	}
+	name := "test_" + strings.ToLower(rand.Text())
+	Exec(t, s.url("postgres"), "CREATE DATABASE "+name)
+	return s.url(name)
+}
+
+// Exec runs each text of SQL in a database, on one connection.
+func Exec(t testing.TB, database string, texts ...string) {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	conn, err := pgx.Connect(ctx, url("postgres"))
+	conn, err := pgx.Connect(ctx, database)
 	check(t, err)
 	defer conn.Close(ctx)
-	name := "test_" + strings.ToLower(rand.Text())
-	_, err = conn.Exec(ctx, "CREATE DATABASE "+name)
-	check(t, err)
-	return url(name)
+	for _, text := range texts {
+		_, err := conn.Exec(ctx, text)
+		check(t, err)
+	}
+}
+
+// Standby starts a copy of s that follows it.
+func (s *Server) Standby(t testing.TB) *Server {
+	t.Helper()
+	standby, remove := prepare(t, s.password)
+	t.Cleanup(remove)
+	standby.run(t, "pg_basebackup", "-d", s.url("postgres"), "-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	standby.Start(t)
+	return standby
+}
+
+// Promote makes a standby a primary.
+func (s *Server) Promote(t testing.TB) {
+	t.Helper()
+	s.run(t, "pg_ctl", "-D", "data", "-w", "promote")
+}
+
+// HandOver is a planned switchover: s sends its standby all that it has, and comes back as that one's standby.
+func (s *Server) HandOver(t testing.TB, standby *Server) {
+	t.Helper()
+	Exec(t, s.url("postgres"), "ALTER SYSTEM SET primary_conninfo = '"+standby.url("postgres")+"'",
+		// A commit now waits for the standby, which shows that it is connected.
+		"ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()", "CREATE TABLE handed_over ()")
+	s.run(t, "pg_ctl", "-D", "data", "-m", "fast", "-w", "stop")
+	standby.Promote(t)
+	check(t, os.WriteFile(filepath.Join(s.dir, "data", "standby.signal"), nil, 0o644))
+	s.Start(t)
+}
+
+// RefuseWrites makes the server read-only or writable, for its open connections too.
+func (s *Server) RefuseWrites(t testing.TB, refuse bool) {
+	t.Helper()
+	Exec(t, s.url("postgres"), "ALTER SYSTEM SET default_transaction_read_only = "+strconv.FormatBool(refuse), "SELECT pg_reload_conf()")
 }
 
 func (s *Server) run(t testing.TB, program string, args ...string) {
 	t.Helper()
-	line := append(append(append([]string{}, s.as...), filepath.Join(s.bin, program)), args...)
+	line := slices.Concat(asOwner(), []string{filepath.Join(s.bin, program)}, args)
 	cmd := exec.Command(line[0], line[1:]...)
 	cmd.Dir = s.dir
 	if out, err := cmd.CombinedOutput(); err != nil {

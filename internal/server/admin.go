@@ -34,7 +34,7 @@ func (s *server) readyz(w http.ResponseWriter, r *http.Request) {
 	case !s.ready.Load():
 		http.Error(w, "starting or draining", http.StatusServiceUnavailable)
 	case s.store.Ping(ctx) != nil:
-		http.Error(w, "the store does not answer", http.StatusServiceUnavailable)
+		http.Error(w, "the store cannot record a call", http.StatusServiceUnavailable)
 	default:
 		fmt.Fprintln(w, "ok")
 	}

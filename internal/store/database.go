@@ -17,7 +17,7 @@ const timeout = 5 * time.Second
 // appear in order.
 type database struct {
 	reader, writer *sql.DB
-	prepared       preparedQueries    // on reader
+	prepared       rowSource          // reader, for the few queries that run often
 	isolation      sql.IsolationLevel // gives a reader one snapshot
 	// run executes statements in one transaction and one round trip.
 	run   func(work []statement) error
@@ -78,7 +78,7 @@ type rowSource interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
 
-// preparedQueries is for a few texts that run often: SQLite takes longer to parse them than to run them.
+// preparedQueries is for SQLite, which takes longer to parse a short query than to run it.
 type preparedQueries struct {
 	db     *sql.DB
 	byText sync.Map
@@ -91,7 +91,8 @@ func (p *preparedQueries) QueryContext(ctx context.Context, text string, args ..
 		if err != nil {
 			return nil, err
 		}
-		if stmt, ok = p.byText.LoadOrStore(text, fresh); ok {
+		stmt, ok = p.byText.LoadOrStore(text, fresh)
+		if ok {
 			defer fresh.Close()
 		}
 	}

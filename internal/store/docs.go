@@ -82,7 +82,7 @@ func (s *Store) docs(ctx context.Context, kind string, keysOnly bool, where stri
 	if keysOnly {
 		value = "NULL"
 	}
-	err = query(ctx, &s.db.prepared, func(row scanner) error {
+	err = query(ctx, s.db.prepared, func(row scanner) error {
 		d := Doc{Kind: kind}
 		var due, expires int64
 		var sealed []byte

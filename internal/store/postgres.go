@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,16 +26,17 @@ func openPostgres(ctx context.Context, o Options, log *slog.Logger) (*database, 
 		return nil, errors.New("`database` is not a PostgreSQL URL\nhint: write it as postgres://USER:PASSWORD@HOST/NAME, with special characters percent-encoded")
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, timeout)
+	if o.Serving {
+		insistOnPrimary(config)
+	}
 	// Calls have a connection of their own, so that no query can starve them.
-	calls := stdlib.OpenDB(*config)
+	calls := openPool(*config)
 	// After a restart of the database, each idle connection would fail one query.
-	pool := stdlib.OpenDB(*config, stdlib.OptionShouldPing(func(_ context.Context, p stdlib.ShouldPingParams) bool {
+	pool := openPool(*config, stdlib.OptionShouldPing(func(_ context.Context, p stdlib.ShouldPingParams) bool {
 		return p.IdleDuration > 20*time.Millisecond
 	}))
-	pool.SetMaxOpenConns(8)
-	pool.SetMaxIdleConns(8)
 	d := &database{
-		reader: pool, writer: pool, isolation: sql.LevelRepeatableRead,
+		reader: pool, writer: pool, prepared: pool, isolation: sql.LevelRepeatableRead,
 		run:   func(work []statement) error { return runBatch(calls, work) },
 		close: func() error { return errors.Join(calls.Close(), pool.Close()) },
 	}
@@ -55,6 +57,57 @@ func openPostgres(ctx context.Context, o Options, log *slog.Logger) (*database, 
 	return d, nil
 }
 
+// insistOnPrimary keeps no connection that cannot write. After a switchover the address
+// may lead to the old primary for a while, and a connection made then would fail every call for good.
+func insistOnPrimary(config *pgx.ConnConfig) {
+	if config.ValidateConnect == nil {
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	staysOpen := config.OnPgError
+	config.OnPgError = func(conn *pgconn.PgConn, e *pgconn.PgError) bool {
+		return e.Code != readOnlyTransaction && staysOpen(conn, e)
+	}
+}
+
+func openPool(config pgx.ConnConfig, options ...stdlib.OptionOpenDB) *sql.DB {
+	c := connector{Connector: stdlib.GetConnector(config, options...)}
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+		c.unprepared = stdlib.GetConnector(config, options...)
+	}
+	pool := sql.OpenDB(c)
+	pool.SetMaxOpenConns(8)
+	pool.SetMaxIdleConns(8)
+	// A connection that only reads is never told that its server is no longer the primary.
+	pool.SetConnMaxLifetime(time.Minute)
+	return pool
+}
+
+// A connector keeps statements prepared, unless it finds a pooler such as PgBouncer
+// in the way. That may give each transaction another server process, which lacks them.
+type connector struct {
+	driver.Connector
+	unprepared driver.Connector // nil if the URL has chosen already
+}
+
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil || c.unprepared == nil {
+		return conn, err
+	}
+	// A server greets a client with its process id. A pooler makes one up.
+	pg := conn.(*stdlib.Conn).Conn()
+	var pid int64
+	err = pg.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pid)
+	if err == nil && pid == int64(pg.PgConn().PID()) {
+		return conn, nil
+	}
+	if err := errors.Join(err, conn.Close()); err != nil {
+		return nil, err
+	}
+	return c.unprepared.Connect(ctx)
+}
+
 // runBatch pipelines the statements, which makes them one implicit transaction.
 func runBatch(db *sql.DB, work []statement) error {
 	err := sendBatch(db, work)
@@ -66,7 +119,11 @@ func runBatch(db *sql.DB, work []statement) error {
 	return err
 }
 
-const deadlockDetected = "40P01"
+// PostgreSQL's error codes.
+const (
+	deadlockDetected    = "40P01"
+	readOnlyTransaction = "25006"
+)
 
 func sendBatch(db *sql.DB, work []statement) error {
 	var batch pgx.Batch

@@ -64,9 +64,15 @@ func (s *Store) serveQueue() {
 		<-s.queue.wake
 		clear(group)
 		group, closed = s.queue.take(group[:0])
-		if rest := s.state.answerEarly(group); len(rest) > 0 {
-			finish(rest, s.commitGroup(rest))
+		rest := s.state.answerEarly(group)
+		if len(rest) == 0 {
+			continue
 		}
+		err := s.commitGroup(rest)
+		if err != nil {
+			s.commitFailed.Store(true)
+		}
+		finish(rest, err)
 	}
 }
 

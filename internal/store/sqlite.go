@@ -63,8 +63,9 @@ func openSQLite(ctx context.Context, o Options, log *slog.Logger) (_ *database, 
 	dsn := name.String() + "?modeof=" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20") + "&_pragma=busy_timeout(5000)&_pragma=temp_store(memory)"
 	// The cache holds the index of a million task ids. All writes share one
 	// connection, because a write on another would empty it.
+	// On macOS a sync without fullfsync leaves the data in the drive's cache.
 	w := &sqliteWriter{prepared: map[string]*sqlite3.Stmt{}}
-	writer, err := driver.Open(dsn+joinedOptions+"&_pragma=journal_mode(wal)"+
+	writer, err := driver.Open(dsn+joinedOptions+"&_pragma=journal_mode(wal)&_pragma=fullfsync(1)"+
 		"&_pragma=cache_size(-65536)&_pragma=journal_size_limit(33554432)", nil, w.forget)
 	if err != nil {
 		return nil, "", err
@@ -93,7 +94,7 @@ func openSQLite(ctx context.Context, o Options, log *slog.Logger) (_ *database, 
 		return nil, "", err
 	}
 	w.pool = writer
-	d := &database{reader: reader, writer: writer, run: w.run, read: w.read, close: closeAll}
+	d := &database{reader: reader, writer: writer, prepared: &preparedQueries{db: reader}, run: w.run, read: w.read, close: closeAll}
 	d.lockServing = func() error {
 		// A second process would not see the owners and taint in the first one's memory.
 		if ok, err := serving.TryLock(); err != nil || !ok {

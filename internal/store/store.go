@@ -19,6 +19,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/hopguard/hopguard/internal/audit"
 )
 
@@ -58,6 +60,9 @@ type Store struct {
 	state   state
 	backlog *backlog // the state on SQLite; otherwise nil
 
+	probes       singleflight.Group
+	commitFailed atomic.Bool // since the last probe began
+
 	calls     audit.Chain // the queue's
 	actionsMu sync.Mutex
 	actions   audit.Chain // Put's
@@ -93,7 +98,6 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.db.prepared.db = s.db.reader
 	s.box, s.key, err = deriveKeys(o.Secret)
 	if err == nil && o.Serving && s.backlog != nil {
 		err = s.backlog.load()
@@ -119,13 +123,6 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 
 // SetSigner gives the store the key for checkpoints. It signs none until then.
 func (s *Store) SetSigner(signer audit.Signer) { s.signer.Store(&signer) }
-
-// Ping reports whether the database answers.
-func (s *Store) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	return s.db.reader.PingContext(ctx)
-}
 
 // Close finishes what is queued, and signs what this process recorded.
 func (s *Store) Close() (err error) {

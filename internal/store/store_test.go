@@ -346,10 +346,13 @@ func TestRecoversFromAFullDisk(t *testing.T) {
 	}
 	wantErrText(t, err, "disk is full")
 	ids = ids[:len(ids)-1]
+	for range 3 {
+		wantErrText(t, s.Ping(ctx), "disk is full")
+	}
 	must(s.Lookup(ctx, Query{Count: call.Key{2}})) // its call may outlast the failure, and must stay counted
 	wantErrText(t, commitCall(s, "lost"+strings.Repeat("!", 20)), "disk is full")
 	exec(t, s, `PRAGMA max_page_count = 1000000`)
-	check(t, commitCall(s, "after"))
+	check(t, errors.Join(s.Ping(ctx), commitCall(s, "after")))
 	if n := must(s.Lookup(ctx, Query{Count: call.Key{2}})).Count; n != 2 {
 		t.Errorf("the second count is %d", n)
 	}
@@ -417,5 +420,17 @@ func TestOpensFormat1(t *testing.T) {
 	export := bytes.NewReader(must(os.ReadFile(filepath.Join(dir, "export.jsonl"))))
 	if report := must(audit.VerifyExport(export, must(audit.NewVerifier(jwks)))); report.Records != 1 {
 		t.Errorf("verified %+v of the export", report)
+	}
+}
+
+// macOS needs both settings for a commit to outlast a power cut. Elsewhere fullfsync changes nothing.
+func TestSQLiteSyncsInFull(t *testing.T) {
+	s := open(t, Options{Dir: t.TempDir()})
+	for pragma, want := range map[string]int{"synchronous": 2, "fullfsync": 1} {
+		var got int
+		check(t, query(ctx, s.db.writer, into(&got), `PRAGMA `+pragma))
+		if got != want {
+			t.Errorf("%s is %d, want %d", pragma, got, want)
+		}
 	}
 }
