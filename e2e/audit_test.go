@@ -57,7 +57,7 @@ func TestAuditOfAChain(t *testing.T) {
 	})
 	alice := p.As("alice", "travel", "travel:plan", "hotels:search", "mail:send")
 	root := alice.Send("a private itinerary").OK(t)
-	refused := p.As("=bob()", "travel").Send("hi").Refused(t, 403, "insufficient_scope")
+	refused := p.As("=bob()", "travel").Send("hi").Forbidden(t, "insufficient_scope")
 	hop := p.Audit("--agent", "hotels")[0]
 
 	t.Run("filters", func(t *testing.T) {

@@ -235,7 +235,7 @@ func TestBindingsRefusals(t *testing.T) {
 		  echo: {url: ` + agent.URL + `, side_effects: false}
 		  broken: {url: ` + broken.URL + `, side_effects: false}
 		  gone: {url: ` + gone.URL + `, side_effects: false}
-		  stranger: {identity: {api_key: key-of-an-agent-with-no-edge}}
+		  stranger: {identity: {api_key: key-of-an-agent-with-no-edge}, model: false}
 	`)
 	p.Start()
 	alice, revoked := p.Token("alice", "echo", "echo:use"), p.Token("mallory", "echo", "echo:use")

@@ -32,7 +32,12 @@ func oidcScheme(issuer *idp.Provider) string {
 func shutOut(t *testing.T, a *harness.Agent, c harness.Caller, status int, reason string) *harness.Reply {
 	t.Helper()
 	a.Reset()
-	r := c.Send("hello").Refused(t, status, reason)
+	r := c.Send("hello")
+	if status == http.StatusForbidden {
+		r.Forbidden(t, reason)
+	} else {
+		r.Refused(t, status, reason)
+	}
 	a.NeverReached(t)
 	return r
 }

@@ -109,7 +109,7 @@ func TestCardsSignedByTheSDKs(t *testing.T) {
 				yaml += fmt.Sprintf("  %s: {url: %s, side_effects: false, card: {jwks: keys.json}}\n", name, mocks[name].URL)
 			}
 			p.Configure(yaml).Start()
-			p.As("alice", "intact").Send("hi").Refused(t, 403, "insufficient_scope")
+			p.As("alice", "intact").Send("hi").Forbidden(t, "insufficient_scope")
 			p.As("alice", "intact", "read").Send("hi").OK(t)
 			delete(mocks, "intact")
 			token := strings.TrimSpace(p.Run("token", "--sub", "alice", "--agent", "stripped", "--scope", "read"))
@@ -129,7 +129,7 @@ func TestCardsSignedByTheSDKs(t *testing.T) {
 		p.Configure("agents: {a: {url: " + agent.URL + ", anonymous: true, card: {jwks: keys.json}}}").Start()
 		cardsLack(t, cardsServed(p, "a"), "planted")
 		p.Caller("a", "").Send("hi").Refused(t, 401, "unauthenticated")
-		p.As("alice", "a").Send("hi").Refused(t, 403, "insufficient_scope")
+		p.As("alice", "a").Send("hi").Forbidden(t, "insufficient_scope")
 		agent.NeverReached(t)
 		p.As("alice", "a", "read").RPC("message/send", harness.Message03("hi"))
 		if path := agent.Last(t).R.URL.Path; path != "/rpc" {

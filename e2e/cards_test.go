@@ -200,7 +200,7 @@ func TestCardsChangeIsHeld(t *testing.T) {
 	cardsWant(t, p.Log(), "hopguard card diff a", "hopguard card accept a")
 	p.Restart()
 	cardsLack(t, cardsServed(p, "a"), "password")
-	reader.Send("hi").Refused(t, 403, "insufficient_scope")
+	reader.Send("hi").Forbidden(t, "insufficient_scope")
 	agent.NeverReached(t)
 	admin.Send("hi").OK(t)
 	if got := agent.Last(t).Claims().Str("scope"); got != "read" {

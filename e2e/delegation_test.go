@@ -97,7 +97,12 @@ func (w *delegationWorld) hop(c harness.Caller, text string, fields ...string) (
 func (w *delegationWorld) refused(c harness.Caller, status int, reason string) *harness.Reply {
 	w.t.Helper()
 	w.target(c).Reset()
-	r := c.Send("working").Refused(w.t, status, reason)
+	r := c.Send("working")
+	if status == http.StatusForbidden {
+		r.Forbidden(w.t, reason)
+	} else {
+		r.Refused(w.t, status, reason)
+	}
 	w.target(c).NeverReached(w.t)
 	return r
 }
@@ -449,7 +454,7 @@ func TestDelegationIsRenewedByTheOwner(t *testing.T) {
 	byHandle := w.byHandle("travel", turnOne, "expense")
 	harness.Eventually(t, "the first token's authority is over", func() bool { return byHandle.Get("none").Reason != "not_found" })
 	w.refused(byHandle, http.StatusForbidden, "authority_ended")
-	w.refused(w.Caller("expense", turnOne.Token), http.StatusUnauthorized, "invalid_token")
+	w.refused(w.Caller("expense", turnOne.Token), http.StatusForbidden, "authority_ended")
 
 	// Turn one's baggage leads to the newest grant, be that longer or narrower.
 	w.user("alice", "travel").Resume(task.TaskID, "input-required").OK(t)

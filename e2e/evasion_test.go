@@ -36,21 +36,20 @@ func (w *taintWorld) revoke(t *testing.T, chain string, inIt harness.Caller) {
 	harness.Eventually(t, "the revocation is seen", func() bool { return inIt.Get("none").Reason == "authority_ended" })
 }
 
-func TestUntaintedResendSpendsThePermit(t *testing.T) {
+func TestAHoldIsCollectedInALaterTurn(t *testing.T) {
 	w := taintStart(t, "", "")
-	_, tainted := w.inside(t, w.portal("alice", "travel"))
-	w.reaches(t, tainted("hotels"), "rooms")
-	hold := w.held(t, tainted("payments"), "pay 100")
-	_, clean := w.inside(t, w.portal("alice", "travel"))
-	if again := w.held(t, clean("payments"), "pay 100"); again.TaskID != hold.TaskID {
-		t.Errorf("a second hold: %s", again)
+	alice := w.portal("alice", "travel")
+	first, travel := w.inside(t, alice)
+	w.reaches(t, travel("hotels"), "rooms")
+	hold := w.held(t, travel("payments"), "pay 100")
+	approvalState(t, alice.Resume(first.TaskID, "that is all"), "completed")
+	w.send(t, hold.TaskID)
+
+	_, later := w.inside(t, alice, inContext(first.ContextID))
+	if r := later("payments").Send("pay 100").OK(t); r.TaskID != hold.TaskID || r.State != "completed" {
+		t.Errorf("the repeat got %s", r)
 	}
-	w.approve(hold.TaskID)
-	clean("payments").Send("pay 100").OK(t)
-	tainted("payments").Get(hold.TaskID).OK(t)
-	if paid := w.paid(); len(paid) != 1 {
-		t.Errorf("paid %q", paid)
-	}
+	w.wantPaid(t, "pay 100")
 }
 
 func TestRevokedChainIsNotTakenUpInAnother(t *testing.T) {
@@ -59,17 +58,16 @@ func TestRevokedChainIsNotTakenUpInAnother(t *testing.T) {
 	task, payments := w.inside(t, travel("payments"))
 	w.reaches(t, travel("hotels"), "rooms")
 	hold := w.held(t, travel("payments"), "pay 100")
-	w.approve(hold.TaskID)
 	w.revoke(t, first.Call, travel("hotels"))
 
-	_, next := w.inside(t, w.portal("alice", "travel"))
-	next("payments").Get(hold.TaskID).Refused(t, 403, "authority_ended")
-	next("payments").Send("pay 100").Refused(t, 403, "authority_ended")
-	next("payments").Resume(task.TaskID, "go on").Refused(t, 403, "authority_ended")
+	_, next := w.inside(t, w.portal("alice", "travel"), inContext(first.ContextID))
+	next("payments").Resume(hold.TaskID, "go on").Forbidden(t, "authority_ended")
+	next("payments").Send("pay 100").Forbidden(t, "authority_ended")
+	next("payments").Resume(task.TaskID, "go on").Forbidden(t, "authority_ended")
 	w.agents["payments"].NeverReached(t)
 
 	next("payments").Get(task.TaskID).OK(t)
-	payments("ledger").Send("book").Refused(t, 403, "authority_ended")
+	payments("ledger").Send("book").Forbidden(t, "authority_ended")
 	w.agents["ledger"].NeverReached(t)
 }
 
@@ -140,14 +138,15 @@ func TestOneAgentCannotFillTheMemory(t *testing.T) {
 		started <- struct{}{}
 		<-c.R.Context().Done()
 	})
-	for range 4 {
-		go w.portal("mallory", "hotels").Send("rooms")
-		select {
-		case <-started:
-		case <-time.After(time.Second): // refused, as it may be once the share is used
-		}
+	for i := range 8 {
+		go w.portal(fmt.Sprint("user", i), "hotels").Send("rooms")
+		<-started
 	}
-	w.reaches(t, w.portal("alice", "rates"), strings.Repeat("a", 500_000))
+	time.Sleep(300 * time.Millisecond) // until hopguard has seen their headers
+	w.says("rates", strings.Repeat("b ", 250_000))
+	if r := w.reaches(t, w.portal("alice", "rates"), strings.Repeat("a", 500_000)); len(r.Text) != 500_000 {
+		t.Errorf("alice got %d bytes", len(r.Text))
+	}
 	w.agents["hotels"].Down()
 }
 
@@ -173,7 +172,7 @@ func TestChildLosesWhatItsParentLoses(t *testing.T) {
 
 	w.agents["travel"].Handle(func(c *harness.Call) { c.Task("input-required", "stopped") })
 	alice.Resume(task.TaskID, "stop").OK(t)
-	expense("payments").Send("pay").Refused(t, 403, "insufficient_scope")
+	expense("payments").Send("pay").Forbidden(t, "insufficient_scope")
 	w.agents["payments"].NeverReached(t)
 }
 

@@ -151,7 +151,7 @@ func TestOpenHoldsArePerSubject(t *testing.T) {
 	alice.Send("two").Refused(t, 429, "rate_limited")
 	p.As("bob", "a").Send("two").OK(t)
 	alice.Cancel(first.TaskID).OK(t)
-	if r := alice.Send("two").OK(t); r.State != "auth-required" {
+	if r := alice.Send("two").OK(t); !r.Held() {
 		t.Errorf("with room again, the call gave %s", r)
 	}
 	agent.NeverReached(t)

@@ -102,7 +102,7 @@ func TestNarrowingOnRandomGraphs(t *testing.T) {
 			granted := held & agent.needs(map[*narrowingAgent]bool{}) &^ dropped
 			looped, lacks := slices.Contains(chain, agent) || len(chain) == 5, agent.requires&^granted != 0
 			if looped || lacks {
-				if r.Status != http.StatusForbidden || r.Reason != "delegation_denied" && !lacks || r.Reason != "insufficient_scope" && !looped {
+				if r.Status != http.StatusForbidden && r.State != "rejected" || r.Reason != "delegation_denied" && !lacks || r.Reason != "insufficient_scope" && !looped {
 					t.Fatalf("walk %d: %s requires [%s], is granted [%s], and the call got %s", walk, agent.name, agent.requires.join(" "), granted.join(" "), r)
 				}
 				mock.NeverReached(t)

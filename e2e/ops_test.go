@@ -209,7 +209,7 @@ func TestSIGHUPReloads(t *testing.T) {
 		  job: {identity: {listener: `+listener+`}, standing_scopes: [new], may_call: [a]}
 	`, "configuration reloaded")
 	agent.Reset()
-	alice.Send("hi").Refused(t, 403, "insufficient_scope")
+	alice.Send("hi").Forbidden(t, "insufficient_scope")
 	agent.NeverReached(t)
 	job := harness.Caller{URL: "http://" + listener + "/agents/a"}
 	jobStream, releaseJob := pausedStream(t, agent, job)

@@ -158,7 +158,8 @@ func TestOwnershipOfReplies(t *testing.T) {
 	}
 
 	agent.Handle(nil)
-	alice.Get(hers.TaskID).OK(t)
+	// The agent has answered a new message with that id, so nobody knows any longer whose task it is.
+	alice.Get(hers.TaskID).Refused(t, http.StatusOK, "not_found")
 	bob.Get(hers.TaskID).Refused(t, http.StatusOK, "not_found")
 }
 

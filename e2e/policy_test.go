@@ -34,12 +34,12 @@ deny contains "too much" if { input.subject.id == "counter"; to_number(input.mes
 hold contains "ask first" if input.message.text == "pay"
 drop_scopes contains "write" if input.subject.claims.sub == "intern"`)
 
-	p.As("stranger", "expense").Send("hi").Refused(t, 403, "policy_denied")
+	p.As("stranger", "expense").Send("hi").Forbidden(t, "policy_denied")
 	alice := p.As("alice", "expense", "read", "write")
-	if r := alice.Send("my password").Refused(t, 403, "policy_denied"); !strings.Contains(string(r.Body), "no passwords") {
+	if r := alice.Send("my password").Forbidden(t, "policy_denied"); !strings.Contains(string(r.Body), "no passwords") {
 		t.Errorf("the refusal lacks the rule's message: %s", r.Body)
 	}
-	if r := alice.Send("pay"); r.State != "auth-required" {
+	if r := alice.Send("pay", inContext("held")); !r.Held() {
 		t.Errorf("not held: %s", r)
 	}
 	failed := p.As("counter", "expense").Send("confidential").Refused(t, 503, "unavailable")
@@ -70,7 +70,7 @@ func TestPolicyReloads(t *testing.T) {
 	agent.Reset()
 	p.Write("policies/rules.rego", "package hopguard\ndenny contains \"x\"")
 	harness.Eventually(t, "the broken edit is logged", func() bool { return strings.Contains(p.Log(), "rules.rego:2") })
-	after := alice.Send("hi").Refused(t, 403, "policy_denied")
+	after := alice.Send("hi").Forbidden(t, "policy_denied")
 	agent.NeverReached(t)
 	if p.Record(before.Call).Raw.Str("policy") == p.Record(after.Call).Raw.Str("policy") {
 		t.Error("the recorded digest did not change")
@@ -131,8 +131,8 @@ deny contains "no" if "guests" in input.subject.claims.groups`
 		  bank: {url: ` + harness.NewMock(t).URL + `, requires: [pay]}
 	`).Start()
 	alice := p.As("alice", "bank", "pay").Send("hi").OK(t)
-	intern := p.As("intern", "bank", "pay").Send("hi").Refused(t, 403, "insufficient_scope")
-	p.As("bob", "bank").Send("hi").Refused(t, 403, "insufficient_scope")
+	intern := p.As("intern", "bank", "pay").Send("hi").Forbidden(t, "insufficient_scope")
+	p.As("bob", "bank").Send("hi").Forbidden(t, "insufficient_scope")
 
 	replayGives(t, p, `drop_scopes contains "pay" if input.subject.id == "alice"`, "2 replayed", alice.Call+" deny", intern.Call+" allow")
 	replayGives(t, p, `allow if "staff" in input.subject.claims.groups`, "2 replayed", alice.Call+" deny")
@@ -149,7 +149,7 @@ func TestPolicyHoldRefusesAnExtensionMethod(t *testing.T) {
 		agents:
 		  bank: {url: ` + agent.URL + `, methods: [pay/now]}
 	`).Start()
-	p.As("alice", "bank").Do("POST", "", `{"jsonrpc":"2.0","id":1,"method":"pay/now","params":{}}`).Refused(t, 403, "policy_denied")
+	p.As("alice", "bank").Do("POST", "", `{"jsonrpc":"2.0","id":1,"method":"pay/now","params":{}}`).Forbidden(t, "policy_denied")
 	agent.NeverReached(t)
 }
 

@@ -315,6 +315,6 @@ func TestPushStopsWhenTheSubjectIsRevoked(t *testing.T) {
 	task, relay := w.open()
 	w.Run("revoke", "--subject", "alice")
 	harness.Eventually(t, "the revocation is in force", func() bool { return !w.alice.Get(task).Succeeded() })
-	pushNotify(relay, task, "WORKING", "late").Refused(t, http.StatusForbidden, "authority_ended")
+	pushNotify(relay, task, "WORKING", "late").Forbidden(t, "authority_ended")
 	w.hook.NeverReached(t)
 }

@@ -73,7 +73,7 @@ func TestReplicas(t *testing.T) {
 				t.Errorf("the chain was recorded as %v", records)
 			}
 			onEach(func() {
-				via("expense", travel.Last(t).Token).Send("hi").Refused(t, http.StatusForbidden, "authority_ended")
+				via("expense", travel.Last(t).Token).Send("hi").Forbidden(t, "authority_ended")
 			})
 		}
 	})
@@ -90,7 +90,7 @@ func TestReplicas(t *testing.T) {
 			t.Errorf("the resume gave %s", r)
 		}
 		onEach(func() {
-			via("expense", first.Token).Send("working").Refused(t, http.StatusForbidden, "authority_ended")
+			via("expense", first.Token).Send("working").Forbidden(t, "authority_ended")
 		})
 	})
 
@@ -120,7 +120,7 @@ func TestReplicas(t *testing.T) {
 				t.Errorf("a stream ended with %v, %v", events, s.Err)
 			}
 		}
-		onEach(func() { onward.Send("working").Refused(t, http.StatusForbidden, "authority_ended") })
+		onEach(func() { onward.Send("working").Forbidden(t, "authority_ended") })
 		expense.NeverReached(t)
 	})
 
@@ -144,7 +144,7 @@ func TestReplicas(t *testing.T) {
 		via("expense", token).Send("completed").OK(t) // taints travel on one replica
 		pay := via("payments", token)
 		held := pay.Send("completed").OK(t) // and the other knows at once
-		if again := pay.Send("completed").OK(t); held.State != "auth-required" || again.TaskID != held.TaskID {
+		if again := pay.Send("completed").OK(t); !held.Held() || again.TaskID != held.TaskID {
 			t.Fatalf("the payment got %s, and then %s", held, again)
 		}
 		payments.NeverReached(t)

@@ -36,7 +36,7 @@ func TestTasksOutliveAChangeOfPublicURL(t *testing.T) {
 	p.Run("revoke", "--subject", "carol", "--issuer", newURL)
 	p.Kill()
 	p.Configure(agents).Start()
-	carol.Send("hello").Refused(t, 403, "authority_ended")
+	carol.Send("hello").Forbidden(t, "authority_ended")
 	agent.NeverReached(t)
 	p.As("alice", "travel").Get(task.TaskID).OK(t)
 }
@@ -108,7 +108,7 @@ func TestOktaUsersAreRevokedByTheirLogin(t *testing.T) {
 	bob := w.user("bob@acme.example", "00u2")
 	w.Run("revoke", "--subject", "bob@acme.example")
 	w.serve("")
-	bob.Send("hi").Refused(t, 403, "authority_ended")
+	bob.Send("hi").Forbidden(t, "authority_ended")
 	w.travel.NeverReached(t)
 
 	w.user("alice@acme.example", "00u1").Send("ask").OK(t)

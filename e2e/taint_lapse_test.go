@@ -36,7 +36,7 @@ func TestTaintLapsesAnHourAfterTheLastOutput(t *testing.T) {
 	w.reaches(t, w.user("bob", "hotels"), "and now?")
 
 	w.age(t, 3*time.Minute) // marks last a minute more than they must
-	w.wantTaint(t, w.reaches(t, w.user("alice", "payments"), "pay 2"))
+	w.wantTaint(t, w.reaches(t, w.user("alice", "payments"), "pay 2", inContext("another")))
 	w.held(t, w.user("bob", "payments"), "pay 2")
 	// The same message stays with its hold, or it would be sent again once that is approved.
 	w.held(t, w.user("alice", "payments"), "pay 1")
@@ -44,4 +44,14 @@ func TestTaintLapsesAnHourAfterTheLastOutput(t *testing.T) {
 	// A task's taint is for good.
 	_, travel = w.inside(t, w.portal("carol", "travel"), `"taskId":"`+task.TaskID+`"`)
 	w.held(t, travel("payments"), "pay 2")
+}
+
+func TestADenialOutlastsTheTaint(t *testing.T) {
+	w := taintStart(t, "", "")
+	c := w.tainted(t, "alice")
+	id := c.Send("pay 5").OK(t).TaskID
+	w.age(t, 2*time.Hour)
+	w.Run("approvals", "deny", id)
+	approvalState(t, c.Send("pay 5"), "rejected")
+	w.agents["payments"].NeverReached(t)
 }

@@ -105,7 +105,7 @@ func (w *taintWorld) held(t *testing.T, c harness.Caller, text string, fields ..
 	w.target(c).Reset()
 	r := c.Send(text, fields...).OK(t)
 	w.target(c).NeverReached(t)
-	if r.State != "auth-required" {
+	if !r.Held() {
 		t.Fatalf("%q is not held: %s", text, r)
 	}
 	return r
@@ -224,7 +224,7 @@ func TestTaintCannotBeShed(t *testing.T) {
 		w.held(t, travel("payments"), "in a new context", `"contextId":"fresh"`)
 		w.held(t, travel("payments").With("Hopguard-Trust", "trusted"), "with a header of its own")
 		w.held(t, w.Caller("payments", travelKey).With("Baggage", baggage), "by its handle")
-		w.Caller("payments", travelKey).Send("with no handle").Refused(t, 403, "delegation_denied")
+		w.Caller("payments", travelKey).Send("with no handle").Forbidden(t, "delegation_denied")
 		w.agents["payments"].NeverReached(t)
 
 		_, travel = w.inside(t, w.portal("alice", "travel"), `"taskId":"`+task.TaskID+`"`)
@@ -253,7 +253,7 @@ func TestTaintClosesAnExtensionsMethods(t *testing.T) {
 	w := taintStart(t, "", "methods: [pay/now]")
 	payments := w.agents["payments"]
 	payments.Handle(func(c *harness.Call) { c.Result(`{"paid":true}`) })
-	w.tainted(t, "alice").RPC("pay/now", "{}").Refused(t, 403, "policy_denied")
+	w.tainted(t, "alice").RPC("pay/now", "{}").Forbidden(t, "policy_denied")
 	payments.NeverReached(t)
 	w.user("bob", "payments").RPC("pay/now", "{}").OK(t)
 }
@@ -340,7 +340,7 @@ func TestTaintDerivedValues(t *testing.T) {
 		}
 	}
 	w.agents["payments"].Reset()
-	if r := payments.RPC("SendMessage", `{"message":{"messageId":"m","role":"ROLE_USER","parts":[{"data":{"to":[99887766]}}]}}`); r.State != "auth-required" {
+	if r := payments.RPC("SendMessage", `{"message":{"messageId":"m","role":"ROLE_USER","parts":[{"data":{"to":[99887766]}}]}}`); !r.Held() {
 		t.Errorf("a number in data: %s", r)
 	}
 	w.agents["payments"].NeverReached(t)

@@ -98,8 +98,8 @@ func TestRevokingCatchesAnIssuerWithAFastClock(t *testing.T) {
 	p.Run("revoke", "--subject", "alice")
 	harness.Eventually(t, "the revocation is in force", func() bool { return !onTime.Send("hi").Succeeded() })
 	agent.Reset()
-	used.Send("hi").Refused(t, http.StatusForbidden, "authority_ended")
-	unused.Send("hi").Refused(t, http.StatusForbidden, "authority_ended")
+	used.Send("hi").Forbidden(t, "authority_ended")
+	unused.Send("hi").Forbidden(t, "authority_ended")
 	agent.NeverReached(t)
 	ahead(time.Minute).Send("hi").OK(t)
 }

@@ -28,19 +28,19 @@ deny contains "an anonymous caller cannot reach an agent with side effects" if {
 # reach the side effect through a method that an extension adds.
 deny contains "a caller that has read untrusted output may only send messages to an agent with side effects" if {
 	acts
-	not input.operation in sends
+	input.effect != "work"
 	count(untrusted) > 0
 }
 
-hold contains message if {
-	input.operation in sends
+confirm contains message if {
+	input.effect == "work"
 	acts
 	some source in untrusted
 	message := sprintf("%s has side effects, and the caller has read output from %s", [input.agent.name, source])
 }
 
-hold contains message if {
-	input.operation in sends
+confirm contains message if {
+	input.effect == "work"
 	acts
 	some value in input.taint.derived
 	value.source in untrusted
@@ -53,7 +53,7 @@ edge if "*" in data.config.agents[input.caller].may_call
 
 acts if {
 	input.agent.side_effects
-	not input.operation in bookkeeping
+	input.effect != "none"
 }
 
 untrusted contains source if {
@@ -63,12 +63,3 @@ untrusted contains source if {
 }
 
 trusted(source) if source in data.config.agents[input.agent.name].trusts
-
-sends := {"SendMessage", "SendStreamingMessage"}
-
-# The operations that give an agent no new work.
-bookkeeping := {
-	"GetTask", "ListTasks", "CancelTask", "SubscribeToTask", "GetExtendedAgentCard",
-	"CreateTaskPushNotificationConfig", "GetTaskPushNotificationConfig",
-	"ListTaskPushNotificationConfigs", "DeleteTaskPushNotificationConfig",
-}

@@ -9,7 +9,7 @@ config := {"depth": 3, "agents": {
 }}
 
 base := {
-	"operation": "SendMessage",
+	"effect": "work",
 	"agent": {"name": "payments", "side_effects": true},
 	"subject": {"issuer": "https://id.example.com"},
 	"caller": "travel",
@@ -17,11 +17,11 @@ base := {
 	"taint": {"sources": [], "derived": []},
 }
 
-# How many [delegation, deny, hold] messages a changed call gets.
+# How many [delegation, deny, confirm] messages a changed call gets.
 outcome(change) := counts if {
 	call := object.union(base, change)
 	result := hopguard with input as call with data.config as config
-	counts := [count(result.delegation), count(result.deny), count(result.hold)]
+	counts := [count(result.delegation), count(result.deny), count(result.confirm)]
 }
 
 test_a_listed_edge_passes if outcome({}) == [0, 0, 0]
@@ -44,21 +44,18 @@ anonymous := {"issuer": "urn:hopguard:anonymous"}
 
 test_anonymous_reaches_no_side_effect if {
 	outcome({"subject": anonymous}) == [0, 1, 0]
-	outcome({"subject": anonymous, "operation": "bank/transfer"}) == [0, 1, 0]
+	outcome({"subject": anonymous, "effect": "unknown"}) == [0, 1, 0]
 }
 
 test_anonymous_reaches_other_agents if outcome({"subject": anonymous, "agent": {"side_effects": false}}) == [0, 0, 0]
 
 tainted := {"sources": ["hotels"]}
 
-test_taint_holds_a_message if {
-	outcome({"taint": tainted}) == [0, 0, 1]
-	outcome({"taint": tainted, "operation": "SendStreamingMessage"}) == [0, 0, 1]
-}
+test_taint_holds_a_message if outcome({"taint": tainted}) == [0, 0, 1]
 
-test_taint_refuses_an_extension_method if outcome({"taint": tainted, "operation": "bank/transfer"}) == [0, 1, 0]
+test_taint_refuses_an_extension_method if outcome({"taint": tainted, "effect": "unknown"}) == [0, 1, 0]
 
-test_taint_leaves_polling_alone if outcome({"taint": tainted, "operation": "GetTask"}) == [0, 0, 0]
+test_taint_leaves_polling_alone if outcome({"taint": tainted, "effect": "none"}) == [0, 0, 0]
 
 test_taint_needs_a_side_effect if outcome({"taint": tainted, "agent": {"side_effects": false}}) == [0, 0, 0]
 

@@ -52,6 +52,7 @@ func mutations(t *rapid.T, in *Input, m *Message) []func() {
 	}
 	all := []func(){
 		func() { in.Operation = rapid.SampledFrom([]string{"SendMessage", "GetTask"}).Draw(t, "operation") },
+		func() { in.Effect = rapid.SampledFrom([]Effect{Work, None}).Draw(t, "effect") },
 		func() { in.Agent.SideEffects = !in.Agent.SideEffects },
 		func() { in.Subject.Claims = object() },
 		func() { m.Data = []jsontext.Value{object()} },
@@ -86,7 +87,7 @@ func TestCachedDecisionsEqualPlainOPA(t *testing.T) {
 		plain := must(rego.New(rego.Query("data.hopguard"), rego.Module("p.rego", source), rego.Module("lib.rego", library)).PrepareForEval(t.Context()))
 
 		var m Message
-		in := &Input{Operation: "SendMessage", Subject: Subject{Claims: jsontext.Value("{}")}, Message: func() Message { return m }}
+		in := &Input{Operation: "SendMessage", Effect: Work, Subject: Subject{Claims: jsontext.Value("{}")}, Message: func() Message { return m }}
 		changes := mutations(r, in, &m)
 		for range 60 {
 			changes[rapid.IntRange(0, len(changes)-1).Draw(r, "change")]()
@@ -100,7 +101,7 @@ func TestCachedDecisionsEqualPlainOPA(t *testing.T) {
 			if strings.Contains(source, "allow if") && result["allow"] != true {
 				want.Deny = append(want.Deny, notAllowed)
 			}
-			if !in.Sends() {
+			if in.Effect == None {
 				want.Hold = nil
 			}
 			explained, _, err := e.Explain(t.Context(), in, nil)

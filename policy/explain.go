@@ -62,8 +62,8 @@ func (e *Engine) Explain(ctx context.Context, in *Input, skip func(*Rule) bool) 
 		if err != nil {
 			return nil, nil, r.program.located(err)
 		}
-		d = d.forOperation(in)
-		if values := slices.Concat(d.Delegation, d.Deny, d.Hold, d.DropScopes); len(values) > 0 {
+		d = d.forEffect(in.Effect)
+		if values := slices.Concat(d.Delegation, d.Deny, d.Hold, d.Confirm, d.DropScopes); len(values) > 0 {
 			all, fired = all.and(d), append(fired, Fired{r, values})
 		}
 	}

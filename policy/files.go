@@ -62,7 +62,7 @@ func trimBOM(raw []byte) []byte { return bytes.TrimPrefix(raw, []byte("\uFEFF"))
 
 // readProgram loads the operator's files as `opa test` would, and obeys the
 // manifest of a bundle that was unpacked among them.
-func readProgram(path string) (*program, error) {
+func readProgram(path string, renamed map[string]string) (*program, error) {
 	dir, name, err := locate(path)
 	if err != nil {
 		return nil, err
@@ -93,6 +93,7 @@ func readProgram(path string) (*program, error) {
 	}
 	maps.Copy(modules, loaded.ParsedModules())
 	p.modules, p.sum = modules, [sha256.Size]byte(files.sum.Sum(nil))
+	p.renamed = renamed
 	if err := p.compile(loaded.Documents, operatorRules); err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 // Input is one call, as policies.Schema describes it.
 type Input struct {
 	Operation string   `json:"operation"`
+	Effect    Effect   `json:"effect"`
 	Agent     Agent    `json:"agent"`
 	Subject   Subject  `json:"subject"`
 	Caller    string   `json:"caller"`
@@ -78,24 +79,15 @@ type Derived struct {
 	Source string `json:"source"`
 }
 
-// Sends reports whether the call carries a message.
-func (in *Input) Sends() bool {
-	return in.Operation == "SendMessage" || in.Operation == "SendStreamingMessage"
-}
+// An Effect says what a call does to its target.
+type Effect string
 
-// Extension reports whether the call is a method that an extension adds.
-func (in *Input) Extension() bool { return operations[in.Operation] == "" }
-
-// operations has A2A's own, each with the 0.3 name that rules never see.
-var operations = map[string]string{
-	"SendMessage": "message/send", "SendStreamingMessage": "message/stream",
-	"GetTask": "tasks/get", "ListTasks": "tasks/list", "CancelTask": "tasks/cancel", "SubscribeToTask": "tasks/resubscribe",
-	"CreateTaskPushNotificationConfig": "tasks/pushNotificationConfig/set",
-	"GetTaskPushNotificationConfig":    "tasks/pushNotificationConfig/get",
-	"ListTaskPushNotificationConfigs":  "tasks/pushNotificationConfig/list",
-	"DeleteTaskPushNotificationConfig": "tasks/pushNotificationConfig/delete",
-	"GetExtendedAgentCard":             "agent/getAuthenticatedExtendedCard",
-}
+// The effects of a call. Any other value counts as Unknown.
+const (
+	Work    Effect = "work"    // a message or a tool call, which can wait for a person
+	None    Effect = "none"    // gives the target no new work, as getting a task does
+	Unknown Effect = "unknown" // may act, and cannot wait, as a method that an extension adds
+)
 
 // ParseInput reads an input written as JSON. A field that is left out is empty,
 // but for the operation, which is then SendMessage. An unknown one is an error.
@@ -148,6 +140,7 @@ type field struct {
 
 var fields = []field{
 	text("operation", func(c *call) string { return c.Operation }),
+	text("effect", func(c *call) string { return string(c.Effect) }),
 	text("agent.name", func(c *call) string { return c.Agent.Name }),
 	{
 		"agent.side_effects",

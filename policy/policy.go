@@ -25,6 +25,9 @@ type Options struct {
 	Agents map[string]Edges `json:"agents"`
 	// Depth is how many agents one chain may pass through.
 	Depth int `json:"depth"`
+	// Renamed maps other names of operations to those that rules see. A rule that
+	// compares input.operation with one of the former would never fire, and is refused.
+	Renamed map[string]string `json:"-"`
 }
 
 // Edges is whom an agent may call ("*" for all), and whose output may reach it
@@ -39,7 +42,10 @@ type Edges struct {
 type Decision struct {
 	Delegation []string `json:"delegation"` // refusals for edge, depth or cycle
 	Deny       []string `json:"deny"`
-	Hold       []string `json:"hold"` // only ever for a message
+	// Hold asks an operator whether the company allows the call, and Confirm asks
+	// the user whether they meant it. Only Work has either.
+	Hold       []string `json:"hold"`
+	Confirm    []string `json:"confirm"`
 	DropScopes []string `json:"drop_scopes"`
 }
 
@@ -48,7 +54,7 @@ func (d *Decision) Verdict() string {
 	switch {
 	case len(d.Delegation)+len(d.Deny) > 0:
 		return "deny"
-	case len(d.Hold) > 0:
+	case len(d.Hold)+len(d.Confirm) > 0:
 		return "hold"
 	}
 	return "allow"
@@ -68,6 +74,7 @@ func (d *Decision) and(other *Decision) *Decision {
 		Delegation: union(d.Delegation, other.Delegation),
 		Deny:       union(d.Deny, other.Deny),
 		Hold:       union(d.Hold, other.Hold),
+		Confirm:    union(d.Confirm, other.Confirm),
 		DropScopes: union(d.DropScopes, other.DropScopes),
 	}
 }
@@ -84,6 +91,7 @@ type Engine struct {
 	queries []*query
 	rules   []*Rule
 	reads   reads // by the operator's rules
+	holds   bool
 	digest  string
 }
 
@@ -105,7 +113,7 @@ func Load(o Options) (*Engine, error) {
 	groups := [][]*Rule{builtin.rules}
 	sum := builtin.sum
 	if o.Path != "" {
-		own, err := readProgram(o.Path)
+		own, err := readProgram(o.Path, o.Renamed)
 		if err != nil {
 			return nil, err
 		}
@@ -114,6 +122,7 @@ func Load(o Options) (*Engine, error) {
 		var repeating, fresh []*Rule
 		for _, r := range own.rules {
 			e.reads.add(r.reads)
+			e.holds = e.holds || r.Name == "hold" || r.Name == "confirm"
 			if r.reads.clock || r.reads.under("message") || r.reads.under("task") {
 				fresh = append(fresh, r)
 			} else {
@@ -149,18 +158,18 @@ func (e *Engine) Decide(ctx context.Context, in *Input) (*Decision, error) {
 		}
 		all = all.and(d)
 	}
-	return all.forOperation(in), nil
+	return all.forEffect(in.Effect), nil
 }
 
-// forOperation leaves a hold only on a message. An extension's method may act as
-// one does, so it is refused; A2A's other operations give an agent no work.
-func (d *Decision) forOperation(in *Input) *Decision {
-	if len(d.Hold) == 0 || in.Sends() {
+// forEffect leaves a hold only on what can wait for a person. What may act and
+// cannot wait is refused, and what gives the target no work passes.
+func (d *Decision) forEffect(effect Effect) *Decision {
+	if len(d.Hold)+len(d.Confirm) == 0 || effect == Work {
 		return d
 	}
 	var refusals []string
-	if in.Extension() {
-		for _, why := range d.Hold {
+	if effect != None {
+		for _, why := range union(d.Hold, d.Confirm) {
 			refusals = append(refusals, "an extension's method cannot be held for a person: "+why)
 		}
 	}
@@ -172,6 +181,9 @@ func (e *Engine) Digest() string { return e.digest }
 
 // ReadsTaint reports whether the operator's rules read input.taint.
 func (e *Engine) ReadsTaint() bool { return e.reads.under("taint") }
+
+// Holds reports whether the operator's rules can hold a call.
+func (e *Engine) Holds() bool { return e.holds }
 
 // ClaimNames names the claims that the rules read, unless they can read them all.
 func (e *Engine) ClaimNames() (names []string, all bool) {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -54,9 +55,15 @@ func load(t testing.TB, rules string) *Engine {
 	return e
 }
 
-func input(doc string) *Input { return must(ParseInput([]byte(doc))) }
+func input(doc string) *Input {
+	in := must(ParseInput([]byte(doc)))
+	in.Effect = cmp.Or(in.Effect, Work)
+	return in
+}
 
-func summary(d *Decision) string { return fmt.Sprint(d.Delegation, d.Deny, d.Hold, d.DropScopes) }
+func summary(d *Decision) string {
+	return fmt.Sprint(d.Delegation, d.Deny, union(d.Hold, d.Confirm), d.DropScopes)
+}
 
 func TestDecide(t *testing.T) {
 	const design = `
@@ -70,8 +77,8 @@ drop_scopes contains "expense:approve" if input.caller == "travel"`
 		"hold":               {design, `{"message":{"data":[{"amount":1000.5}]}}`, "[] [] [over 1000] []"},
 		"20 digits":          {`deny contains "x" if input.message.data[0] == 12345678901234567891`, `{"message":{"data":[12345678901234567890]}}`, "[] [] [] []"},
 		"media type":         {`deny contains "x" if input.message.files[_].media_type == "text/html"`, `{"message":{"files":[{"media_type":" TEXT/Html ; x=1"}]}}`, "[] [x] [] []"},
-		"only sends wait":    {`hold contains "x"`, `{"operation":"GetTask"}`, "[] [] [] []"},
-		"held extension":     {`hold contains "x"`, `{"operation":"pay/now"}`, "[] [an extension's method cannot be held for a person: x] [] []"},
+		"only sends wait":    {`hold contains "x"`, `{"effect":"none"}`, "[] [] [] []"},
+		"held extension":     {`hold contains "x"`, `{"effect":"unknown"}`, "[] [an extension's method cannot be held for a person: x] [] []"},
 		"allow undefined":    {`allow if input.caller == "x"`, `{}`, "[] [" + notAllowed + "] [] []"},
 		"allow false":        {`default allow := false`, `{}`, "[] [" + notAllowed + "] [] []"},
 		"allow not boolean":  {`allow := input.subject.claims.ok`, `{"subject":{"claims":{"ok":"true"}}}`, "[] [" + notAllowed + "] [] []"},
@@ -117,7 +124,7 @@ func TestMistakesShowAtLoad(t *testing.T) {
 		{"data.json", `{"hopguard": {"deny": []}}`, "p.rego:2: conflicting rule"},
 		{"data.json", `{"a": `, "data.json"},
 	} {
-		_, err := Load(Options{Path: folder(t, "p.rego", good, c.file, c.content)})
+		_, err := Load(Options{Renamed: map[string]string{"message/send": "SendMessage", "tasks/get": "GetTask"}, Path: folder(t, "p.rego", good, c.file, c.content)})
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s\ngot  %v\nwant %s", c.content, err, c.want)
 		}

@@ -26,8 +26,8 @@ import (
 var (
 	rulePath = ast.MustParseRef("data.hopguard")
 
-	operatorRules = []string{"allow", "deny", "hold", "drop_scopes"}
-	builtinRules  = []string{"delegation", "deny", "hold"}
+	operatorRules = []string{"allow", "deny", "hold", "confirm", "drop_scopes"}
+	builtinRules  = []string{"delegation", "deny", "confirm"}
 
 	// With these a policy could send a message elsewhere, or read hopguard's
 	// environment and files: the schema functions follow $ref.
@@ -43,8 +43,9 @@ var capabilities = sync.OnceValue(func() *ast.Capabilities {
 
 // A program is a set of Rego modules with their data, compiled and checked.
 type program struct {
-	dir      string // what the modules' names are relative to
-	builtin  bool   // its data comes from hopguard.yaml, where fields are optional and types are checked
+	dir      string            // what the modules' names are relative to
+	builtin  bool              // its data comes from hopguard.yaml, where fields are optional and types are checked
+	renamed  map[string]string // see Options.Renamed
 	modules  map[string]*ast.Module
 	compiler *ast.Compiler
 	store    storage.Store
@@ -112,7 +113,7 @@ func (p *program) compile(data map[string]any, names []string) error {
 	inUse := slices.DeleteFunc(slices.Concat(entries, others), func(def *ast.Rule) bool { return !used[def] })
 	for _, def := range inUse {
 		if read.under("operation") {
-			mistakes = append(mistakes, oldNames(def)...)
+			mistakes = append(mistakes, p.oldNames(def)...)
 		}
 	}
 	document, err := ast.InterfaceToValue(data)
@@ -179,13 +180,11 @@ func misnamed(def *ast.Rule, names []string) string {
 }
 
 // oldNames finds the 0.3 names of operations, on which a rule would never fire.
-func oldNames(def *ast.Rule) (mistakes ast.Errors) {
+func (p *program) oldNames(def *ast.Rule) (mistakes ast.Errors) {
 	ast.WalkTerms(def, func(t *ast.Term) bool {
-		for name, old := range operations {
-			if s, ok := t.Value.(ast.String); ok && string(s) == old {
-				message := fmt.Sprintf("input.operation is never %q: write %q, which covers 0.3 too", old, name)
-				mistakes = append(mistakes, &ast.Error{Location: cmp.Or(t.Location, def.Location), Message: message})
-			}
+		if old, ok := t.Value.(ast.String); ok && p.renamed[string(old)] != "" {
+			message := fmt.Sprintf("input.operation is never %q: write %q, which covers 0.3 too", string(old), p.renamed[string(old)])
+			mistakes = append(mistakes, &ast.Error{Location: cmp.Or(t.Location, def.Location), Message: message})
 		}
 		return false
 	})

@@ -192,6 +192,8 @@ func (q *query) decision(result topdown.QueryResult) (*Decision, error) {
 			d.Deny = values
 		case "hold":
 			d.Hold = values
+		case "confirm":
+			d.Confirm = values
 		case "drop_scopes":
 			d.DropScopes = values
 		}

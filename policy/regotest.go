@@ -47,7 +47,7 @@ func (r *TestReport) Count(outcome string) (n int) {
 // Test runs the Rego tests at path, under the checks and restrictions of Load.
 // A failed test is in the report, and is not an error.
 func Test(ctx context.Context, path string) (*TestReport, error) {
-	p, err := readProgram(path)
+	p, err := readProgram(path, nil)
 	if err != nil {
 		return nil, err
 	}

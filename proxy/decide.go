@@ -1,80 +1,179 @@
 package proxy
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"strings"
-	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/approvals"
+	"github.com/hopguard/hopguard/internal/authority"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
 )
 
-// narrow computes: held by the caller ∩ wanted by the agent and those it may call − dropped earlier in this task.
-func (c *Call) narrow() {
-	until := c.holds.Expiry()
-	if c.delegates() {
-		until = time.Now().Add(maxLife)
-	}
-	c.grant = c.holds.Narrow(c.p.Agents.Wanted(c.agent).Without(c.dropped()), until)
+// A verdict is what the checks found. With a refusal, it has as much as they had found by then.
+type verdict struct {
+	ownership.Placement
+	chain string
+	// closed says that the task's chain has been revoked, so that the call may only look at it or stop it.
+	closed bool
+
+	taint   []string
+	derived []call.Derived
+
+	policy   string         // its digest
+	claims   jsontext.Value // that it reads
+	offered  []string       // scopes, before it dropped any
+	decision *policy.Decision
+	grant    tokens.Grant
+
+	match approvals.Match
+	// hold answers for the call, which names or repeats it.
+	hold *approvals.Hold
 }
 
-// dropped is kept with the task, or a poll, which has no message for policy to object to, would give the scopes back.
-func (c *Call) dropped() tokens.Scopes {
-	return tokens.NewScopes(c.markNames(c.task.Handle, markDropped)...)
+// held reports whether the call must wait for a person, or is about a request that had to.
+func (v verdict) held() bool {
+	return v.hold != nil || len(v.match.Earlier)+len(v.decision.Hold)+len(v.decision.Confirm) > 0
 }
 
-// decide asks Rego, takes away the scopes that it drops, and holds what is left against the card.
-func (c *Call) decide() (err error) {
-	c.findTaint()
-	engine := c.p.Policy()
-	in := c.input()
-	c.rec.Policy, c.rec.Claims, c.rec.ScopesOffered = engine.Digest(), engine.Claims(c.from.Claims), in.Scopes
-	if c.rec.Claims != nil {
-		in.Subject.Claims = c.rec.Claims // all that the rules read, and quicker to scan
+// decide runs every check. It reads only what was loaded, and writes nothing.
+func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.Action, f loaded) (v verdict, err error) {
+	c := f.caller
+	if p.revoked(chainOf(c), c.Origin) {
+		return v, call.ErrRevoked
 	}
-	if c.decision, err = engine.Decide(c.ctx, in); err != nil {
-		return refuse(unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").because(err)
+	v.Placement, err = f.owner.Place(action.Effect, f.names, f.Facts)
+	if err != nil {
+		return v, err
+	}
+	if len(f.holds) > 0 && f.answering == nil {
+		v.match = p.attempt(action, v.Task, f).Match(f.holds, in.time)
+	}
+	v.hold = cmp.Or(f.answering, v.match.Repeats)
+	v.chain, v.closed, err = p.settleChain(in.id, c, action.Effect, v.Task, v.hold)
+	if err != nil {
+		return v, err
+	}
+	if !v.closed {
+		v.Task.Chain = v.chain
 	}
 
-	if why := c.decision.Delegation; len(why) > 0 {
-		return refuse(delegationDenied, strings.Join(why, "; "))
+	if c.Approval != nil {
+		v.taint, v.derived = c.Approval.Sources, c.Approval.Derived
+	} else {
+		v.taint = p.taint.Of(f.reader, to.Name, v.Named, f.Facts)
+		v.derived = f.values.Derived(v.taint, f.Facts)
 	}
-	if limit := c.p.Config.Limits.MessagesPerChain; c.messages > limit {
-		return refuse(delegationDenied, fmt.Sprintf("this chain has sent its %d messages (limits.messages_per_chain)", limit))
+	dropped := authority.Dropped(v.Task, f.Facts)
+	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent).Without(dropped), to.delegates(), in.time)
+
+	engine := p.Policy()
+	v.policy, v.claims, v.offered = engine.Digest(), engine.Claims(c.Origin.Claims), v.grant.Scopes().List()
+	v.decision, err = engine.Decide(ctx, policyInput(c, to, action, v))
+	if err != nil {
+		return v, call.Refuse(call.Unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").Because(err)
 	}
-	drop := tokens.NewScopes(c.decision.DropScopes...).Union(c.dropped())
-	if err := c.meetsCard(c.holds.Scopes().Without(drop)); err != nil {
-		if taken := c.holds.Scopes().Intersect(drop); taken.Len() > 0 {
-			return asRefusal(err).because(fmt.Errorf("%w; policy dropped: %s", err, taken))
+	dropped = dropped.Union(tokens.NewScopes(v.decision.DropScopes...))
+	v.grant = v.grant.Narrow(v.grant.Scopes().Without(dropped), v.grant.Expiry())
+	if err := p.enforce(c, to, action, v, dropped, f.Messages); err != nil {
+		return v, err
+	}
+	return v, f.Err()
+}
+
+// enforce turns what Rego said, the limit on messages and the card's demands into a refusal.
+func (p *Proxy) enforce(c call.Caller, to target, action call.Action, v verdict, dropped tokens.Scopes, messages int) error {
+	if why := v.decision.Delegation; len(why) > 0 {
+		return call.Refuse(call.DelegationDenied, strings.Join(why, "; "))
+	}
+	if limit := p.Config.Limits.MessagesPerChain; messages > limit {
+		return call.Refuse(call.DelegationDenied, fmt.Sprintf("this chain has sent its %d messages for this turn (limits.messages_per_chain)", limit))
+	}
+	if err := meetsCard(c, to, c.Grant.Scopes().Without(dropped)); err != nil {
+		if taken := c.Grant.Scopes().Intersect(dropped); taken.Len() > 0 {
+			return call.AsRefusal(err).Because(fmt.Errorf("%w; policy dropped: %s", err, taken))
 		}
 		return err
 	}
-	if why := c.decision.Deny; len(why) > 0 {
-		return refuse(policyDenied, strings.Join(why, "; "))
+	if why := v.decision.Deny; len(why) > 0 {
+		return call.Refuse(call.PolicyDenied, strings.Join(why, "; "))
 	}
-	c.grant = c.grant.Narrow(c.grant.Scopes().Without(drop), c.grant.Expiry())
+	if action.Effect == call.Unknown && len(v.match.Earlier) > 0 {
+		return call.Refuse(call.PolicyDenied, "an extension's method cannot be held for a person: "+strings.Join(v.match.Reasons(), "; "))
+	}
 	return nil
 }
 
-func (c *Call) input() *policy.Input {
-	in := &policy.Input{
-		Operation: string(c.out.Op),
-		Agent:     policy.Agent{Name: c.agent.Name, SideEffects: c.agent.SideEffects, Skills: c.card.Skills, Provider: c.card.Provider},
-		Subject:   policy.Subject{ID: c.from.Subject.ID, Issuer: c.from.Subject.Issuer, Claims: c.from.Claims},
-		Caller:    c.callerName(),
-		Chain:     c.from.Path,
-		Scopes:    c.grant.Scopes().List(),
-		Task:      policy.Task{ID: c.task.ID, ContextID: c.task.Context},
-		Taint:     policy.Taint{Sources: c.rec.Taint, Derived: c.derived},
+// chainOf returns the chain that a caller's authority belongs to, or "" if it comes with none.
+func chainOf(c call.Caller) string {
+	switch {
+	case c.Approval != nil:
+		return c.Approval.Chain
+	case c.Ticket != nil:
+		return c.Ticket.Chain
 	}
-	if c.out.Op.Acts() {
-		in.Message = c.policyMessage
+	return ""
+}
+
+// settleChain picks the call's chain: its authority's, that of the hold or task that it names, or a new one.
+// What a revoked chain began stays shut. Taken up in another chain, its agents' tokens would come back to life.
+func (p *Proxy) settleChain(id string, c call.Caller, effect call.Effect, task call.Task, hold *approvals.Hold) (chain string, closed bool, err error) {
+	var held string
+	if hold != nil {
+		held = hold.Chain
+	}
+	chain, closed = cmp.Or(chainOf(c), held, task.Chain, id), p.revoked(held, c.Origin) || p.revoked(task.Chain, c.Origin)
+	if closed && effect != call.Reads && effect != call.Stops {
+		return chain, closed, call.ErrRevoked // its owner may still look at the task and stop it, which renews nothing
+	}
+	return chain, closed, nil
+}
+
+// attempt describes a request that acts, as it is compared with its owner's holds.
+func (p *Proxy) attempt(action call.Action, task call.Task, f loaded) approvals.Attempt {
+	a := approvals.Attempt{Owner: f.owner.Key, Context: task.Context}
+	if ticket := f.caller.Ticket; ticket != nil {
+		a.Conversation = ticket.Conversation
+	} else {
+		a.Conversation = p.key("conversation", f.owner.Key.Raw(), task.Context)
+	}
+	if action.Effect == call.Works {
+		a.Identity = approvals.IdentityOf(action.Body)
+	}
+	return a
+}
+
+func policyInput(c call.Caller, to target, action call.Action, v verdict) *policy.Input {
+	in := &policy.Input{
+		Operation: action.Operation,
+		Effect:    action.Effect.ForPolicy(),
+		Agent:     policy.Agent{Name: to.Name, SideEffects: to.SideEffects, Skills: to.card.Skills, Provider: to.card.Provider},
+		Subject:   policy.Subject{ID: c.Origin.Subject.ID, Issuer: c.Origin.Subject.Issuer, Claims: c.Origin.Claims},
+		Caller:    c.Name(),
+		Chain:     c.Origin.Path,
+		Scopes:    v.offered,
+		Task:      policy.Task{ID: v.Task.ID, ContextID: v.Task.Context},
+		Taint:     policy.Taint{Sources: v.taint},
+	}
+	if v.claims != nil {
+		in.Subject.Claims = v.claims // all that the rules read, and quicker to scan
+	}
+	for _, d := range v.derived {
+		in.Taint.Derived = append(in.Taint.Derived, policy.Derived{Kind: d.Kind, Source: d.Source})
+	}
+	if body := action.Body; body != nil {
+		in.Message = func() policy.Message { return policyMessage(body.Content()) }
 	}
 	return in
 }
 
-func (c *Call) policyMessage() policy.Message {
-	content := c.out.Content()
+func policyMessage(content call.Content) policy.Message {
 	m := policy.Message{Text: strings.Join(content.Texts, "\n"), Data: content.Data}
 	for _, f := range content.Files {
 		m.Files = append(m.Files, policy.File{Name: f.Name, MediaType: f.MediaType, URL: f.URL})

@@ -1,8 +1,11 @@
 package proxy
 
 import (
+	"context"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,37 +25,48 @@ type exchanged struct {
 	agent  string
 }
 
-func (c *Call) exchange() (tokens.Issued, error) {
-	request := tokens.Exchange{SubjectToken: c.from.Token, Issuer: c.from.Subject.Issuer, Grant: c.grant}
-	if c.handle != "" {
-		request.Share = c.gives.Hex()
+const (
+	markIssued = "issued:" // on the keyed hash of the token; + the agent that it is for
+
+	// An issuer may take a token for longer than it said.
+	exchangedLife = 24 * time.Hour
+	// An agent may go on forwarding its first token for as long as its task's owner renews the authority.
+	delegatedLife = 7 * 24 * time.Hour
+)
+
+// exchange trades the user's token for one that is narrowed to the target.
+func (p *Proxy) exchange(ctx context.Context, pm *permit) (tokens.Issued, error) {
+	from, exchanger := pm.caller.Origin, p.exchangers[pm.target.Name]
+	request, life := tokens.Exchange{SubjectToken: from.Token, Issuer: from.Subject.Issuer, Grant: pm.verdict.grant}, exchangedLife
+	if pm.handle != "" {
+		request.Share, life = pm.verdict.Authority.Hex(), delegatedLife
 	}
-	issued, err := c.p.exchangers[c.agent.Name].Exchange(c.ctx, request)
+	issued, err := exchanger.Exchange(ctx, request)
 	if err != nil {
 		return issued, err
 	}
-	key := c.p.issuedKey(issued.Token)
-	if key == c.p.issuedKey(c.from.Token) {
+	key := p.issuedKey(issued.Token)
+	if key == p.issuedKey(from.Token) {
 		return issued, errors.New("the issuer gave back the caller's own token")
 	}
-	known, err := c.findExchanged(key)
+	known, err := p.findExchanged(ctx, key)
 	if err != nil {
 		return issued, err
 	}
 	if known != nil {
 		// Some issuers answer from a cache. With one token for two tasks, the agent's calls could join the wrong one.
-		if t := c.p.openHandle(known.Handle); known.agent != c.agent.Name || c.handle != "" && (t == nil || t.ID != c.gives) {
-			c.p.exchangers[c.agent.Name].Forget(issued.Token)
+		if t := p.authorities.Open(known.Handle); known.agent != pm.target.Name || pm.handle != "" && (t == nil || t.ID != pm.verdict.Authority) {
+			exchanger.Forget(issued.Token)
 			return issued, errors.New("the issuer gave the same token for two tasks; link this agent by `identity` and baggage, with another credential.mode")
 		}
 		return issued, nil
 	}
-	value, err := json.Marshal(exchanged{Handle: c.handle, Sum: c.p.key("token", issued.Token), Expiry: issued.Expiry})
+	value, err := json.Marshal(exchanged{Handle: pm.handle, Sum: p.key("token", issued.Token), Expiry: issued.Expiry})
 	if err != nil {
 		return issued, err
 	}
-	c.mark(key, markIssued+c.agent.Name, value, issued.Expiry.Add(24*time.Hour)) // an issuer may take it for longer than it said
-	return issued, c.commit(false)
+	mark := call.Mark{Holder: key, Name: markIssued + pm.target.Name, Value: value, Expires: issued.Expiry.Add(life)}
+	return issued, p.store(ctx, pm.facts.Facts, store.Change{Marks: []call.Mark{mark}})
 }
 
 // issuedKey is of a JWT's claims alone: an agent could spell the rest another way that its issuer still accepts.
@@ -65,28 +79,33 @@ func (p *Proxy) issuedKey(token string) call.Key {
 	return p.key("issued", token)
 }
 
-func (c *Call) findExchanged(key call.Key) (*exchanged, error) {
-	if _, err := c.lookup(store.Query{Holders: []call.Key{key}}); err != nil {
+func (p *Proxy) findExchanged(ctx context.Context, key call.Key) (*exchanged, error) {
+	found, err := p.Store.Lookup(ctx, store.Query{Holders: []call.Key{key}})
+	if err != nil || len(found.Marks) == 0 {
 		return nil, err
 	}
-	for agent, value := range c.marked(key, markIssued) {
-		x := &exchanged{agent: agent}
-		return x, json.Unmarshal(value, x)
-	}
-	return nil, nil
+	x := &exchanged{agent: strings.TrimPrefix(found.Marks[0].Name, markIssued)}
+	return x, json.Unmarshal(found.Marks[0].Value, x)
 }
 
-// showExchanged takes the token if hopguard got it for an agent, and reports whether it did.
-func (c *Call) showExchanged(token string) (bool, error) {
-	if len(c.p.exchangeClients) == 0 {
-		return false, nil
+// verify is the Verifier's, but it knows the tokens that hopguard got for agents by exchange.
+func (p *Proxy) verify(ctx context.Context, raw string, cert *x509.Certificate) (*tokens.Principal, error) {
+	if len(p.exchangeClients) == 0 {
+		return p.Verifier.Verify(ctx, raw, cert)
 	}
-	x, err := c.findExchanged(c.p.issuedKey(token))
-	if x == nil || err != nil {
-		return false, err
+	switch x, err := p.findExchanged(ctx, p.issuedKey(raw)); {
+	case err != nil:
+		return nil, call.ErrCheck.Because(err)
+	case x == nil:
+	case x.Sum != p.key("token", raw) || x.Handle == "" && time.Now().After(x.Expiry):
+		return nil, errors.New("an exchanged token has been altered, or has expired")
+	default:
+		return &tokens.Principal{Hop: &tokens.Hop{Agent: x.agent, Handle: x.Handle, Exchanged: true}}, nil
 	}
-	if x.Sum != c.p.key("token", token) || time.Now().After(x.Expiry) {
-		return true, errBadToken.because(errors.New("an exchanged token has been altered, or has expired"))
+	token, err := p.Verifier.Verify(ctx, raw, cert)
+	if err == nil && token.Opaque && (token.ClientID == "" || slices.Contains(p.exchangeClients, token.ClientID)) {
+		// Only the issuer can tell whether two opaque tokens are the same, so this may be an exchanged one, respelt.
+		return nil, errors.New("with an agent in exchange mode, introspection must give a client_id, and not hopguard's own")
 	}
-	return true, c.showHop(&tokens.Hop{Agent: x.agent, Handle: x.Handle})
+	return token, err
 }

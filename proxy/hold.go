@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,253 +11,261 @@ import (
 
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
-	"github.com/hopguard/hopguard/sanitize"
+	"github.com/hopguard/hopguard/internal/authority"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/taint"
 )
 
-const pollApproval = 250 * time.Millisecond
+// This file is the path of a call that must wait for a person, or that asks after
+// one that had to. Nothing in it reaches a target: release.go sends what is approved.
 
-// heldIDs are those by which the caller knew a released message's task and context, and goes on knowing them.
-type heldIDs struct {
-	Task    string `json:"task"` // "" unless the releasing call named it
-	Context string `json:"context"`
-}
+const (
+	pollHold = 100 * time.Millisecond
+	// patience is how long a call waits for the answer to an approved request.
+	// Some frameworks give up after 30 seconds.
+	patience = 25 * time.Second
+)
 
-// resolveHolds replaces each hold's id in the request by the task that it stands for.
-// If the call's own task has none yet, c.approval is set: hopguard answers for it.
-func (c *Call) resolveHolds() error {
-	c.approval = nil
-	var references []string
-	for _, id := range c.out.References {
-		id, _, err := c.resolveHold(id)
-		if err != nil {
-			return err
-		}
-		if id != "" { // of a task that is still held, the agent knows nothing to refer to
-			references = append(references, id)
-		}
-	}
-	var err error
-	c.out.References = references
-	if c.out.TaskID, c.approval, err = c.resolveHold(c.out.TaskID); c.approval != nil {
-		c.out.ContextID = ""
-	}
-	return err
-}
+// errNowATask says that the hold which a call named has become a task while it waited.
+var errNowATask = errors.New("the hold is now a task")
 
-func (c *Call) resolveHold(id string) (task string, held *approvals.Approval, err error) {
-	if !approvals.IsID(id) {
-		return id, nil, nil
+// hold answers a call with how its hold stands, or with what came of it.
+func (p *Proxy) hold(ctx context.Context, t trail, f loaded, request call.Request, a *answer) (outcome, error) {
+	h, err := p.holdFor(ctx, t, f, request)
+	if err != nil {
+		return outcome{}, err
 	}
-	a, err := approvals.Get(c.ctx, c.p.Store, id)
+	t.slot.GiveRequestMemory()
+	result, repeat := heldOutcome(t, h), t.verdict.match.Repeats != nil && h.State != call.HoldPending
+	h, err = p.await(ctx, t, h, a)
+	if err != nil {
+		return result, err
+	}
+	if f.answering != nil && t.action.Effect == call.Follows && standsForTask(h, call.Follows) {
+		return result, errNowATask
+	}
+
+	t.verdict.hold = h
+	answer, err := p.holds.Answer(ctx, h)
 	switch {
-	case errors.Is(err, approvals.ErrNotFound), err == nil && a.Owner != c.owner.Hex():
-		return id, nil, nil // own will not find it either, unless the agent has such ids too
 	case err != nil:
-		return "", nil, err
-	case a.Task == "":
-		return "", a, nil
+		return result, err
+	case answer != nil && answer.Stored != nil:
+		result, err = p.collect(ctx, t, f, request, a, answer, repeat)
+	default:
+		result, err = p.answerHeld(ctx, t, f, a)
 	}
-	if c.aliases == nil {
-		c.aliases = map[string]string{}
+	if err != nil || ctx.Err() != nil { // a caller that has left has not been told
+		return result, err
 	}
-	c.aliases[a.Task] = id
-	return a.Task, nil, nil
+	return result, p.holds.Tell(ctx, h, repeat)
 }
 
-// findHold sets c.approval if the same message is held already. Policy may no longer hold it,
-// once taint has lapsed; sent past its approval, it would be sent again when that is used.
-func (c *Call) findHold() (err error) {
-	if c.approval == nil && c.permit == nil && c.out.Op.Sends() && slices.Contains(c.markNames(c.holders.holds, markHeld), c.agent.Name) {
-		c.approval, err = approvals.Find(c.ctx, c.p.Store, c.digest())
-	}
-	return err
-}
-
-// digest names the message and its owner. "Yes" approved for one task must not be good for another, so the tasks count too.
-func (c *Call) digest() string {
-	return c.p.hexKey("hold", string(c.owner[:]), fmt.Sprint(c.in.Dialect), strings.Join(c.namedTasks(), "\n"), string(c.in.Parts()))
-}
-
-// held reports whether the call is one that must wait for a person, or names one.
-func (c *Call) held() bool { return c.approval != nil || len(c.decision.Hold) > 0 }
-
-// hold answers as a task that waits, was refused or is gone. If a person has agreed,
-// it instead makes the approved message the call's, in place of whatever the call itself says.
-func (c *Call) hold() (approved bool, err error) {
-	switch op := c.in.Op; {
-	case c.approval == nil:
-		err = c.openHold()
-	case op == wire.Cancel:
-		err = c.cancelHold()
-	case !op.Sends() && op != wire.Get && op != wire.Subscribe:
-		err = invalid(wire.CodeUnsupported, "the agent has not been given this task; until then it can be fetched, subscribed to and cancelled")
-	}
-	if err == nil && c.approval.State == approvals.Pending {
-		err = c.awaitDecision()
-	}
-	if err != nil {
-		return false, err
-	}
-	if c.approval.State != approvals.Approved {
-		return false, c.answerHeld()
-	}
-
-	message, err := c.approval.Message(c.ctx, c.p.Store)
-	if errors.Is(err, approvals.ErrClosed) { // another call has just used it
-		c.approval.State = approvals.Used
-		return false, c.answerHeld()
-	} else if err != nil {
-		return false, err
-	}
-	if message = message.Answering(c.in); message == nil {
-		return false, invalid(wire.CodeVersion, "the approved message can only be released in the version of A2A that it was sent in")
-	}
-	c.message, c.permit, c.rec.Decision = message, c.approval, ""
-	return true, nil
-}
-
-func (c *Call) openHold() error {
-	draft := approvals.Approval{
-		Created: c.rec.Time, Expires: c.rec.Time.Add(c.p.Config.Approvals.Expire),
-		Call: c.rec.Call, Chain: c.rec.Chain, Path: c.from.Path, Context: cmp.Or(c.task.Context, uuid(randomKey())),
-		Subject: c.from.Subject.ID, Issuer: c.from.Subject.Issuer, Caller: c.callerName(), Agent: c.agent.Name,
-		Reasons: c.decision.Hold, Sources: c.rec.Taint, Derived: c.rec.Derived,
-		Owner: c.owner.Hex(), Digest: c.digest(),
-	}
-	a, created, err := approvals.Hold(c.ctx, c.p.Store, draft, c.in, c.subject.Hex(), c.p.Config.Limits.Holds)
-	if errors.Is(err, approvals.ErrTooMany) {
-		return refuse(rateLimited, "too many of this subject's messages wait for approval; cancel some, or wait for a decision")
-	} else if err != nil {
-		return err
-	}
-	c.approval = a
-	c.mark(c.holders.holds, markHeld+c.agent.Name, nil, a.Expires)
-	if created {
-		c.p.Log.Info("a message waits for approval", "agent", a.Agent, "see", "hopguard approvals show "+a.ID)
-		go c.p.notify(*a)
-	}
-	return nil
-}
-
-func (p *Proxy) notify(a approvals.Approval) {
-	if webhook := p.Config.Approvals.Webhook; webhook != "" {
-		if err := approvals.Notify(context.Background(), webhook, &a); err != nil {
-			p.Log.Warn("approvals.webhook failed", "approval", a.ID, "error", err)
+// holdFor returns the hold that answers for a call: a new one, or the one that it names or repeats.
+func (p *Proxy) holdFor(ctx context.Context, t trail, f loaded, request call.Request) (*approvals.Hold, error) {
+	h := t.verdict.hold
+	switch effect := t.action.Effect; {
+	case h == nil:
+		return p.openHold(ctx, t, f, request)
+	case effect == call.Stops:
+		canceled, err := p.holds.Cancel(ctx, h.ID)
+		if errors.Is(err, approvals.ErrClosed) {
+			return nil, call.Invalid(call.NotCancelable, "the held request has been sent, refused or discarded already")
 		}
+		return canceled, err
+	case effect != call.Works && effect != call.Reads && effect != call.Follows:
+		return nil, call.Invalid(call.Unsupported, "the agent has not been given this task; until then it can be fetched, subscribed to and cancelled")
 	}
-}
-
-func (c *Call) cancelHold() error {
-	a, err := approvals.Cancel(c.ctx, c.p.Store, c.approval.ID)
+	sender, until := p.senderOf(t), tokenUntil(t)
+	if !h.NeedsOwner(t.time.Add(time.Minute)) || t.verdict.closed || !until.IsZero() && !until.After(h.TokenUntil) {
+		return h, nil
+	}
+	supplied, err := p.holds.Supply(ctx, h.ID, sender, until)
 	if errors.Is(err, approvals.ErrClosed) {
-		return invalid(wire.CodeNotCancelable, "the held message has been sent, refused or discarded already")
-	} else if err != nil {
-		return err
+		return supplied, nil
 	}
-	c.approval = a
-	return nil
+	return supplied, err
 }
 
-// awaitDecision keeps a send open for approvals.wait, and a subscription until there is news.
-func (c *Call) awaitDecision() error {
-	var until time.Time
-	switch wait := c.p.Config.Approvals.Wait; {
-	case c.in.Op == wire.Subscribe:
-		until = c.approval.Expires.Add(time.Second)
-		c.watchStream()
-		if err := c.answerHeld(); err != nil {
-			return err
-		}
-	case c.in.Op.Sends() && wait > 0:
-		until = time.Now().Add(wait)
-		c.noteHold()
-		if err := c.commit(true); err != nil {
-			return err
-		}
+func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Request) (*approvals.Hold, error) {
+	c, v := t.caller, t.verdict
+	attempt := p.attempt(t.action, v.Task, f)
+	draft := approvals.Hold{
+		Shown: approvals.Shown{
+			ID: approvals.NewID(t.time), Created: t.time, Expires: t.time.Add(p.Config.Approvals.Expire),
+			Call: t.id, Chain: v.chain, Path: c.Origin.Path, Subject: c.Origin.Subject.ID, Issuer: c.Origin.Subject.Issuer,
+			Starter: c.Origin.Starter, Caller: c.Name(), Protocol: t.action.Protocol, Agent: t.target.Name,
+			Context:      cmp.Or(v.Task.Context, call.NewHolder(t.time).UUID()),
+			OperatorOnly: len(v.decision.Hold) > 0 || v.match.OperatorOnly(),
+			Reasons:      slices.Concat(v.decision.Hold, v.decision.Confirm, v.match.Reasons()),
+			Sources:      v.taint, Derived: taint.Labels(v.derived),
+		},
+		Internal: approvals.Internal{
+			Summary: approvals.Summarize(t.action.Body), Owner: attempt.Owner.Hex(), SubjectKey: c.Subject.Hex(),
+			Conversation: attempt.Conversation, Invented: v.Task.Context == "", Identity: attempt.Identity,
+			Digest:  p.key("hold", attempt.Owner.Raw(), attempt.Conversation.Raw(), attempt.Context, attempt.Identity).Hex(),
+			Cancels: authority.Cancels(c, v.Task), TokenUntil: tokenUntil(t),
+		},
 	}
-	for c.approval.State == approvals.Pending && time.Now().Before(until) {
-		select {
-		case <-c.ctx.Done():
-			return c.failed(errLeft)
-		case <-time.After(min(pollApproval, time.Until(until))):
-		}
-		a, err := approvals.Get(c.ctx, c.p.Store, c.approval.ID)
-		if err != nil {
-			return c.failed(errCheck.because(err))
-		}
-		c.approval = a
-	}
-	if c.token != nil && !until.IsZero() && time.Now().After(c.token.Expiry) && c.approval.State == approvals.Approved {
-		return errBadToken.because(errors.New("the token expired while the call waited"))
-	}
-	return nil
-}
-
-// usePermit spends the approval. If another call has won it, this one is told how the task stands.
-func (c *Call) usePermit() (won bool, err error) {
-	a, err := approvals.Use(c.ctx, c.p.Store, c.permit.ID)
+	stored, err := request.Store()
 	if err != nil {
-		c.permit, c.message = nil, c.in
-		if !errors.Is(err, approvals.ErrClosed) {
-			return false, err
-		}
-		c.approval = a
-		return false, c.answerHeld()
+		return nil, err
 	}
-	c.permit, c.unsettled = a, true
-	c.rec.Approval, c.rec.DecidedBy, c.rec.State = a.ID, a.DecidedBy, ""
-	if c.heldAs.Context = a.Context; c.in.TaskID == a.ID {
-		c.heldAs.Task = a.ID
+	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(p.callerKey(c), c.Ticket != nil)}); err != nil {
+		return nil, err
 	}
-	return true, nil
+	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Earlier: v.match.Shown()}
+	h, created, err := p.holds.Open(context.WithoutCancel(ctx), draft, kept, p.Config.Limits.Holds)
+	if errors.Is(err, approvals.ErrTooMany) {
+		return nil, call.Refuse(call.RateLimited, "too many of this subject's requests wait for approval; cancel some, or wait for a decision").After(time.Minute)
+	}
+	if created {
+		p.Log.Info("a request waits for approval", "agent", h.Agent, "see", "hopguard approvals show "+h.ID)
+		go p.notify(*h)
+	}
+	return h, err
 }
 
-// settle makes the hold's id stand for the agent's task, or else notes the state in which the call ended.
-func (c *Call) settle() error {
-	if !c.unsettled {
-		return nil
+// senderOf returns what it takes to send a request later, in its caller's name.
+func (p *Proxy) senderOf(t trail) approvals.Sender {
+	c := t.caller
+	sender := approvals.Sender{Shown: c.Shown, Ticket: c.Ticket, Subject: c.Subject, Origin: c.Origin, Scopes: t.verdict.grant.Scopes().List(), Headers: http.Header{}}
+	if !p.keepsToken {
+		sender.Origin.Token = ""
 	}
-	c.unsettled = false
-	task, outcome := "", wire.StateFailed
-	if c.hasTask() {
-		task, outcome = c.task.ID, ""
-	} else if c.completed {
-		outcome = wire.StateCompleted
-	}
-	return approvals.Settle(context.WithoutCancel(c.ctx), c.p.Store, c.permit.ID, task, string(outcome))
-}
-
-func (c *Call) noteHold() {
-	a := c.approval
-	c.rec.Approval, c.rec.DecidedBy, c.rec.Decision = a.ID, a.DecidedBy, audit.Allow
-	if c.in.Op.Sends() {
-		c.rec.Decision, c.rec.Reason, c.rec.Detail = audit.Hold, "approval_required", strings.Join(a.Reasons, "; ")
-	}
-}
-
-// answerHeld speaks for the task. The rules' messages stay out of it: they may quote the message, and would do so in hopguard's voice.
-func (c *Call) answerHeld() error {
-	a := c.approval
-	state, text := "auth-required", fmt.Sprintf("Nothing has been done. This message needs a person's approval: %s. "+
-		"Once it is approved, get this task or send the same message again.", a.ID)
-	switch a.State {
-	case approvals.Denied:
-		state, text = "rejected", "Nothing has been done. A person denied this message."
-	case approvals.Canceled:
-		state, text = "canceled", "Nothing has been done. The held message was discarded."
-	case approvals.Expired:
-		state, text = "failed", "Nothing has been done. The held message expired before it was approved and used."
-	case approvals.Used:
-		state, text = cmp.Or(a.Outcome, "working"), "The approved message has been sent to the agent, once."
-		if state == "failed" {
-			text = "The approval has been used, but the agent gave no task or message: it failed, or was never reached. Sending again needs a new approval."
+	passHeaders(sender.Headers, t.headers, t.target)
+	for _, name := range []string{"Baggage", "Traceparent", "Tracestate"} {
+		if values := t.headers[name]; len(values) > 0 {
+			sender.Headers[name] = values
 		}
 	}
-	c.noteHold()
-	c.rec.State = state
-	if err := c.recordOutcome(http.StatusOK); err != nil {
-		return err
+	return sender
+}
+
+// tokenUntil returns when the token that the target's credential needs expires, or zero if it needs none.
+func tokenUntil(t trail) time.Time {
+	if !needsUsersToken(t.target.Agent.Agent) {
+		return time.Time{}
 	}
-	return c.send(wire.NewTask(c.in.Dialect, a.ID, a.Context, wire.State(state), []byte(sanitize.NoticeLabel), text))
+	return t.caller.Origin.TokenExpiry
+}
+
+func (p *Proxy) notify(h approvals.Hold) {
+	if webhook := p.Config.Approvals.Webhook; webhook != "" {
+		if err := approvals.Notify(context.Background(), webhook, &h, p.Config.PublicURL); err != nil {
+			p.Log.Warn("approvals.webhook failed", "approval", h.ID, "error", err)
+		}
+	}
+}
+
+// await keeps a call open while there is a reason to: a message for approvals.wait, a
+// subscription until there is news, and any call for the answer to an approved request.
+func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer) (*approvals.Hold, error) {
+	decision, answer := t.time, t.time.Add(patience)
+	switch wait := p.Config.Approvals.Wait; {
+	case h.State.Settled():
+		return h, nil
+	case t.action.Effect == call.Follows:
+		decision, answer = call.ForGood, call.ForGood
+		if err := a.held(h.Held(p.Config.PublicURL), true); err != nil {
+			return nil, err
+		}
+	case t.action.Effect == call.Works && wait > 0:
+		decision, answer = t.time.Add(wait), t.time.Add(wait+p.Config.Limits.FirstByte)
+	case h.State == call.HoldPending:
+		return h, nil
+	}
+	if err := p.Store.Commit(ctx, store.Change{Record: t.record(heldOutcome(t, h))}); err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if t.action.Streams {
+		a.stayAlive()
+		defer p.watch(t, stop)()
+	}
+	for {
+		now := time.Now()
+		waitsForPerson := h.State == call.HoldPending || h.NeedsOwner(now)
+		if h.State.Settled() || now.After(answer) || waitsForPerson && now.After(decision) {
+			return h, nil
+		}
+		if h.State == call.HoldApproved {
+			p.attend(h.ID) // sooner than the next look at the store
+		}
+		select {
+		case <-ctx.Done():
+			return nil, call.AsRefusal(context.Cause(ctx))
+		case <-time.After(pollHold):
+		}
+		latest, err := p.holds.Get(ctx, h.ID)
+		if err != nil && ctx.Err() == nil {
+			return nil, err
+		}
+		h = cmp.Or(latest, h)
+	}
+}
+
+// heldOutcome is that of a call which hopguard answers for a hold.
+func heldOutcome(t trail, h *approvals.Hold) outcome {
+	o := outcome{decision: audit.Allow, hold: h}
+	if t.action.Effect == call.Works {
+		o.decision, o.reason, o.detail = audit.Hold, "approval_required", strings.Join(h.Reasons, "; ")
+	}
+	return o
+}
+
+const notPassedOn = "The message that you have just sent was not passed on."
+
+// answerHeld speaks for the hold, since its target has said nothing.
+func (p *Proxy) answerHeld(ctx context.Context, t trail, f loaded, a *answer) (outcome, error) {
+	h := t.verdict.hold
+	result := heldOutcome(t, h)
+	result.status, result.state = http.StatusOK, string(h.State)
+	if err := p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: t.record(result)}); err != nil {
+		return outcome{}, err
+	}
+	held := h.Held(p.Config.PublicURL)
+	if f.answering != nil && t.action.Effect == call.Works {
+		held.Text = notPassedOn + " " + held.Text
+	}
+	return result, a.held(held, false)
+}
+
+// collect passes on the answer that a hold has kept, as if the target had just given it.
+func (p *Proxy) collect(ctx context.Context, t trail, f loaded, request call.Request, a *answer, kept *approvals.Answer, repeat bool) (outcome, error) {
+	h := t.verdict.hold
+	if p.revoked(t.verdict.chain, t.caller.Origin) && !t.verdict.closed {
+		return outcome{}, call.ErrRevoked
+	}
+	out, err := request.Replay(kept.Stored)
+	if err != nil {
+		return outcome{}, err
+	}
+	if err := p.loadMarks(ctx, f.Facts, kept.Task.Memory); err != nil {
+		return outcome{}, err
+	}
+	madeTask := t.verdict.Task.ID == "" // else the caller has named the task by its own id
+	t.verdict.Task = kept.Task
+	s := p.newPassage(&permit{trail: t, facts: f}, a)
+	s.outcome, s.status, s.stored = heldOutcome(t, h), http.StatusOK, true
+	if madeTask && h.Task != "" {
+		s.addAlias(h.Task, h.ID)
+	}
+	switch {
+	case repeat:
+		s.notices.first = "hopguard: " + h.Sentence(p.Config.PublicURL) + " This is the answer to it. Nothing was sent again."
+	case f.answering != nil && t.action.Effect == call.Works:
+		s.notices.first = "hopguard: " + notPassedOn + " " + h.Sentence(p.Config.PublicURL) + " This is the answer to it."
+	}
+	s.clean(request.Cleaner, kept.Secrets...)
+	pieces, err := s.receive(ctx, out, 0)
+	if err != nil {
+		return s.result(), asTargets(err)
+	}
+	s.outcome.state = out.State.Name
+	a.begin(nil, false)
+	err = s.deliver(ctx, append(pieces, s.flush()...), true)
+	return s.result(), err
 }

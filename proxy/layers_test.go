@@ -13,10 +13,22 @@ func TestLayers(t *testing.T) {
 		module + "proxy":     "a library is usable without the proxy",
 		module + "internal/": "a library's users cannot import internal types",
 	}
+	check := map[string]string{
+		module + "internal/protocol": "a check is written once, and knows no protocol",
+		module + "proxy":             "the path calls the checks",
+	}
+	adapter := map[string]string{
+		module + "internal/store":   "an adapter is a codec, and remembers nothing",
+		module + "internal/targets": "an adapter reaches a target only through a permit",
+	}
 	for pkg, forbidden := range map[string]map[string]string{
 		"cardverify": library, "tokens": library, "policy": library, "sanitize": library,
-		"internal/protocol/a2a/wire": {module + "internal/store": "a binding is a codec, and checks nothing", module + "tokens": "likewise"},
-		"cmd/hopguard":               {module + "e2e": "test code must not reach the binary", module + "internal/pgtest": "likewise"},
+		"internal/call": check, "internal/identity": check, "internal/authority": check, "internal/ownership": check,
+		"internal/taint": check, "internal/approvals": check, "internal/limits": check,
+		"internal/protocol/...": adapter,
+		"cmd/hopguard": {
+			module + "e2e": "test code must not reach the binary", module + "internal/pgtest": "likewise", module + "internal/call/calltest": "likewise",
+		},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+pkg).Output()
 		if err != nil {

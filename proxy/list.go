@@ -2,13 +2,15 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/call"
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/internal/store"
 )
 
@@ -16,79 +18,130 @@ const (
 	defaultPage = 50 // as in A2A
 	maxPage     = 100
 	listFetches = 8 // at once, for one call
+	// maxRefreshed bounds the unfinished tasks that one list asks about.
+	maxRefreshed = 1000
 )
 
-// listTasks pages and counts from hopguard's own table, and asks the agent for each task by its id.
-// The agent's own list would give away, by its totals and page tokens, what others have.
-func (c *Call) listTasks() (source, error) {
-	q := c.out.List
-	size := min(cmp.Or(q.PageSize, defaultPage), maxPage)
-	rows, next, total, err := c.p.Store.ListTasks(c.ctx, store.TaskFilter{
-		Owner: c.owner, Context: c.in.ContextID, State: string(q.State), After: q.After, Size: size, Page: q.PageToken,
-	})
+// list pages and counts from hopguard's own table, and asks the target for each task by its id.
+// The target's own list would give away, by its totals and page tokens, what others have.
+func (s *passage) list(ctx context.Context, lister call.Lister, credential string) error {
+	page := s.action.Page
+	filter := store.TaskFilter{Owner: s.facts.owner.Key, Context: s.action.Names.Context}
+	if page.Token == "" {
+		if err := s.refresh(ctx, lister, credential, filter); err != nil {
+			return err
+		}
+	}
+	filter.State, filter.After, filter.Page, filter.Size = page.State, page.After, page.Token, min(cmp.Or(page.Size, defaultPage), maxPage)
+	rows, next, total, err := s.p.Store.ListTasks(ctx, filter)
 	if errors.Is(err, store.ErrBadPage) {
-		return nil, invalid(wire.CodeInvalidParams, "the pageToken is not one from an earlier page")
-	} else if err != nil {
-		return nil, err
+		return call.Invalid(call.InvalidParams, "the pageToken is not one from an earlier page")
+	}
+	if err != nil {
+		return err
+	}
+	outputs, err := s.fetchAll(ctx, lister, credential, rows, true)
+	if err != nil {
+		return err
 	}
 
-	tasks, memories := make([]*wire.Event, len(rows)), make([]call.Key, len(rows))
-	var fetches errgroup.Group
+	var pieces []call.Piece
+	err = s.eachRow(ctx, rows, func(i int) error {
+		row, err := s.receive(ctx, outputs[i], 0)
+		pieces = append(pieces, row...)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.status = http.StatusOK
+	s.audience.begin(nil, false)
+	return s.deliver(ctx, []call.Piece{lister.List(pieces, next, total, filter.Size)}, true)
+}
+
+// refresh asks how the owner's unfinished tasks stand. One may have ended with nobody
+// watching, and a poller that lists by state or by time would otherwise never learn of it.
+func (s *passage) refresh(ctx context.Context, lister call.Lister, credential string, filter store.TaskFilter) error {
+	filter.Unended, filter.Size = true, maxRefreshed
+	rows, _, _, err := s.p.Store.ListTasks(ctx, filter)
+	if err != nil {
+		return err
+	}
+	outputs, err := s.fetchAll(ctx, lister, credential, rows, false)
+	if err != nil {
+		return err
+	}
+	if err := s.eachRow(ctx, rows, func(i int) error { return s.follow(ctx, outputs[i]) }); err != nil {
+		return err
+	}
+	change := s.pending
+	s.pending = store.Change{}
+	return s.p.store(ctx, s.facts.Facts, change)
+}
+
+// eachRow makes each row in turn the passage's task.
+func (s *passage) eachRow(ctx context.Context, rows []call.Task, visit func(i int) error) error {
+	var holders []call.Key
+	for _, row := range rows {
+		holders = append(holders, row.Memory, row.Handle)
+	}
+	if err := s.p.loadMarks(ctx, s.facts.Facts, holders...); err != nil {
+		return err
+	}
+	for _, row := range rows {
+		s.addAlias(row.ID, approvals.AliasOf(row, s.facts.Facts))
+	}
+	own := s.follower
+	defer func() { s.follower = own }()
+	for i, row := range rows {
+		s.follower, s.authority = ownership.Follow(row, call.Reads, ""), row.Handle
+		if err := visit(i); err != nil {
+			return asTargets(err)
+		}
+	}
+	return nil
+}
+
+// fetchAll gets the rows' tasks. Without whole, it keeps only how each stands.
+func (s *passage) fetchAll(ctx context.Context, lister call.Lister, credential string, rows []call.Task, whole bool) ([]call.Output, error) {
+	outputs := make([]call.Output, len(rows))
+	fetches, ctx := errgroup.WithContext(ctx)
 	fetches.SetLimit(listFetches)
 	for i, row := range rows {
-		memories[i] = row.Memory
-		get := c.out.GetFor(row.ID)
 		fetches.Go(func() (err error) {
-			tasks[i], err = c.fetchTask(get, row)
+			outputs[i], err = s.fetch(ctx, lister, credential, row, whole)
 			return err
 		})
 	}
-	if err := fetches.Wait(); err != nil {
-		return nil, c.failed(err)
-	}
-	if _, err := c.lookup(store.Query{Holders: memories}); err != nil {
-		return nil, err
-	}
-
-	list, blank := c.out, c.task
-	for i, row := range rows {
-		c.out, c.task, c.gives = list.GetFor(row.ID), row, row.Handle
-		if _, err := c.receive(tasks[i], 0); err != nil {
-			return nil, c.failed(err)
-		}
-	}
-	c.out, c.task, c.status, c.rec.State = list, blank, http.StatusOK, ""
-	return &oneEvent{wire.NewTaskList(list, tasks, next, total, size)}, nil
+	return outputs, fetches.Wait()
 }
 
-func (c *Call) fetchTask(get *wire.Request, row call.Task) (*wire.Event, error) {
-	req, err := c.upstream(c.ctx, get)
+func (s *passage) fetch(ctx context.Context, lister call.Lister, credential string, row call.Task, whole bool) (call.Output, error) {
+	l := s.p.openLine(ctx, s.permit, call.Names{Task: row.ID}, credential)
+	defer l.close()
+	request := lister.Row(row.ID)
+	reply, err := request.Send(l.ctx, l)
 	if err != nil {
-		return nil, err
-	}
-	resp, err := c.agent.Transport(get).RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := c.readReply(get, resp)
-	if err != nil {
-		return nil, err
+		return call.Output{}, l.failed(err)
 	}
 	defer reply.Close()
-	switch e, err := reply.Next(); {
+	out, err := reply.Next()
+	l.heard()
+	switch {
 	case err != nil:
-		return nil, err
-	case e.NotFound(): // the agent has forgotten it; leaving it out would make the count wrong
-		return wire.NewTask(get.Dialect, row.ID, row.Context, wire.State(cmp.Or(row.State, "unknown")), nil), nil
-	case e.Kind != wire.KindTask || e.TaskID != row.ID:
-		return nil, errors.New("the agent did not answer GetTask with that task")
-	default:
-		return e, nil
+		return out, l.failed(err)
+	case out.Kind != call.Said:
+		// Agents have many errors for a task that they have forgotten. Leaving it out would make the count wrong.
+		return lister.Forgotten(row), nil
+	case out.Task != row.ID || out.State.Name == "":
+		return out, l.failed(errors.New("the agent did not answer with the task that it was asked for"))
+	case !whole:
+		return call.Output{Task: out.Task, Context: out.Context, State: out.State}, nil
 	}
+	// A copy lets go of the rest of the reply, such as artifacts that were not asked for.
+	stored := out.Piece.Store()
+	if err := s.slot.TakeRequestMemory(int64(len(stored))); err != nil {
+		return out, err
+	}
+	return request.Replay(stored)
 }
-
-type oneEvent struct{ event *wire.Event }
-
-func (o *oneEvent) Streaming() bool            { return false }
-func (o *oneEvent) Next() (*wire.Event, error) { return o.event, nil }
-func (o *oneEvent) Close()                     {}

@@ -1,7 +1,9 @@
 package proxy
 
 import (
+	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -10,44 +12,42 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// startSpan continues the caller's trace. Its id is recorded to help people search, and proves nothing.
-func (c *Call) startSpan() (span trace.Span) {
-	if c.r.Header["Traceparent"] != nil {
-		c.ctx = propagation.TraceContext{}.Extract(c.ctx, propagation.HeaderCarrier(c.r.Header))
+// startSpan continues the caller's trace. The span is nil if none are exported.
+func (p *Proxy) startSpan(ctx context.Context, headers http.Header) (context.Context, trace.Span) {
+	if headers["Traceparent"] != nil {
+		ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(headers))
 	}
-	if c.p.Tracer != nil {
-		c.ctx, span = c.p.Tracer.Start(c.ctx, "hopguard", trace.WithSpanKind(trace.SpanKindServer))
+	if p.Tracer == nil {
+		return ctx, nil
 	}
-	if id := trace.SpanContextFromContext(c.ctx).TraceID(); id.IsValid() {
-		c.rec.Trace = id.String()
-	}
-	return span
+	return p.Tracer.Start(ctx, "hopguard", trace.WithSpanKind(trace.SpanKindServer))
 }
 
-func (c *Call) injectTrace(h http.Header) {
-	if c.rec.Trace != "" {
-		propagation.TraceContext{}.Inject(c.ctx, propagation.HeaderCarrier(h))
+func traceID(ctx context.Context) string {
+	if id := trace.SpanContextFromContext(ctx).TraceID(); id.IsValid() {
+		return id.String()
 	}
+	return ""
 }
 
 // observe reports a finished call to the metrics and the trace.
-func (c *Call) observe(span trace.Span) {
-	agent, operation, r := c.agentName(), c.operation(), &c.rec
-	c.p.Metrics.Call(agent, operation, r.Decision, r.Reason, time.Since(r.Time))
-	for _, finding := range r.Findings {
-		c.p.Metrics.Finding(finding)
+func (p *Proxy) observe(span trace.Span, t trail, o outcome) {
+	agent, operation := t.target.name(), t.action.Operation
+	p.Metrics.Call(agent, operation, o.decision, o.reason, time.Since(t.time))
+	for _, finding := range slices.Concat(t.action.Findings, o.findings) {
+		p.Metrics.Finding(finding)
 	}
 	if span == nil {
 		return
 	}
 	span.SetName(operation + " " + agent)
 	span.SetAttributes(
-		attribute.String("hopguard.call", r.Call), attribute.String("hopguard.chain", r.Chain),
-		attribute.String("hopguard.agent", agent), attribute.String("hopguard.caller", c.callerName()),
-		attribute.String("hopguard.decision", r.Decision), attribute.String("hopguard.reason", r.Reason),
+		attribute.String("hopguard.call", t.id), attribute.String("hopguard.chain", t.record(o).Chain),
+		attribute.String("hopguard.agent", agent), attribute.String("hopguard.caller", t.caller.Name()),
+		attribute.String("hopguard.decision", o.decision), attribute.String("hopguard.reason", o.reason),
 	)
-	if r.Status >= http.StatusInternalServerError {
-		span.SetStatus(codes.Error, r.Reason)
+	if o.status >= http.StatusInternalServerError {
+		span.SetStatus(codes.Error, o.reason)
 	}
 	span.End()
 }

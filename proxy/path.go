@@ -1,52 +1,81 @@
 package proxy
 
-// path is the whole path of a call, in every binding and dialect. A step that
-// returns an error ends the call, and serve records and sends the refusal.
-// Nothing reaches the agent before forward.
-func (c *Call) path() error {
-	if err := c.authenticate(); err != nil { // who is calling?
-		return err
-	}
-	if err := c.decode(); err != nil { // what do they ask for?
-		return err
-	}
-	if err := c.check(); err != nil {
-		return err
-	}
-	if c.held() {
-		approved, err := c.hold() // answers the caller, unless a person has agreed
-		if !approved {
-			return err
-		}
-		if err := c.check(); err != nil { // again, now for the message that was approved
-			return err
-		}
-		if won, err := c.usePermit(); !won {
-			return err
-		}
-	}
-	if err := c.record(); err != nil { // on disk before the agent sees it
-		return err
-	}
-	if err := c.credential(); err != nil { // what the agent gets in place of the caller's
-		return err
-	}
-	reply, err := c.forward()
-	if err != nil {
-		return err
-	}
-	defer reply.Close()
-	return c.reply(reply) // each event: check, label and clean, record, send
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/limits"
+)
+
+// A trail is how far a call has come: each step adds the value that it returned.
+// The call's record is built from it, and nothing is ever read back from a record.
+type trail struct {
+	arrival
+	target  target
+	caller  call.Caller
+	slot    *limits.Slot // nil until the caller has been let in
+	action  call.Action
+	verdict verdict
 }
 
-// check decides whether the call may go on. It can be run again.
-func (c *Call) check() error {
-	if err := c.link(); err != nil { // under whose authority?
-		return err
+// path is the whole path of a call, in every protocol. A step that returns an
+// error ends the call, and serve records and sends the refusal.
+func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange call.Exchange, a *answer) (_ outcome, err error) {
+	// Who is calling, and for whom? A stranger's body is never read.
+	t.caller, err = p.identify(r, t.arrival, t.target)
+	if err != nil {
+		return outcome{}, err
 	}
-	if err := c.own(); err != nil { // are the tasks and the context theirs?
-		return err
+	t.slot, err = p.limits.Enter(p.shareOf(r, t.caller), t.time)
+	if err != nil {
+		return outcome{}, err
 	}
-	c.narrow()        // what may the agent hold?
-	return c.decide() // do the card and Rego allow it?
+
+	// What do they ask for?
+	request, decodeErr := p.decode(r, exchange, t.slot)
+	t.action = exchange.Action()
+	t.target, err = p.admitLate(t.caller, t.target, t.action)
+	if err != nil {
+		return outcome{}, err
+	}
+	if decodeErr != nil {
+		return outcome{}, decodeErr
+	}
+	if err := p.reserve(t.slot, t.action); err != nil {
+		return outcome{}, err
+	}
+	return p.carryOut(ctx, t, request, a)
+}
+
+// carryOut is the rest of the path. Nothing reaches the target before pass.
+func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a *answer) (_ outcome, err error) {
+	// What does the store know? Which chain is this?
+	facts, err := p.load(ctx, t.caller, t.target, t.action)
+	t.caller = facts.caller
+	if err != nil {
+		return outcome{}, err
+	}
+
+	// Do ownership, the card and Rego allow it? This writes nothing.
+	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
+	if err != nil {
+		return outcome{}, err
+	}
+	if t.verdict.held() {
+		result, err := p.hold(ctx, *t, facts, request, a)
+		if errors.Is(err, errNowATask) {
+			return p.carryOut(ctx, t, request, a)
+		}
+		return result, err
+	}
+
+	// On disk before the target sees it. This is the only way to get a permit.
+	permit, err := p.commit(ctx, *t, facts)
+	if err != nil {
+		return outcome{}, err
+	}
+	// Send it. Then, for each output: check, label and clean, record, pass on.
+	return p.pass(ctx, permit, request, a)
 }

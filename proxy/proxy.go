@@ -1,9 +1,10 @@
-// Package proxy is the path of a call. Start reading at path.go: every other file is one of its steps.
+// Package proxy is the path of a call. Start reading at path.go, whose steps are
+// the other files. The checks that they call are packages of their own, and so
+// are the adapters that know the protocols. docs/architecture.md has the map.
 package proxy
 
 import (
 	"context"
-	"crypto/cipher"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -11,16 +12,23 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/crypto/chacha20poly1305"
+	"golang.org/x/time/rate"
 
+	"github.com/hopguard/hopguard/internal/approvals"
+	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/identity"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/limits"
 	"github.com/hopguard/hopguard/internal/metrics"
+	"github.com/hopguard/hopguard/internal/protocol/a2a"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/revoke"
+	"github.com/hopguard/hopguard/internal/seal"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/subjects"
+	"github.com/hopguard/hopguard/internal/taint"
 	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/sanitize"
@@ -40,22 +48,27 @@ type Options struct {
 	Metrics     *metrics.Metrics
 	Tracer      trace.Tracer // nil for no spans
 	Log         *slog.Logger
-	Previous    *Proxy // the one that this replaces, whose subjects stay within their limits
+	Process     *Process
 }
 
 // A Proxy serves the agents of one configuration.
 type Proxy struct {
 	Options
-	public     *url.URL
-	served     []*targets.Agent // those with a url
-	identities identities
-	exchangers map[string]*tokens.Exchanger
-	sealer     cipher.AEAD
-	cleaner    *sanitize.Cleaner
-	limits     *limits
-	guard      push.Guard
-	queue      *push.Queue
+	public *url.URL
+	served []*targets.Agent // those with a url
 
+	identifier  *identity.Identifier
+	authorities authority.Keeper
+	taint       *taint.Tracker
+	holds       approvals.Book
+	limits      *limits.Limits
+	a2a         *a2a.Adapter
+	cleaner     *sanitize.Cleaner
+	relays      push.Relays
+	queue       *push.Queue
+	failures    *rate.Limiter // of those that are logged
+
+	exchangers      map[string]*tokens.Exchanger
 	exchangeClients []string // hopguard's client ids, where agents are given an issuer's token
 	keepsToken      bool     // some agent's credential is made from a chain's first token
 	sideEffects     bool     // some agent has them
@@ -63,48 +76,63 @@ type Proxy struct {
 
 // New returns a Proxy. It dials nothing.
 func New(o Options) (*Proxy, error) {
-	p := &Proxy{Options: o, exchangers: map[string]*tokens.Exchanger{}, guard: push.NewGuard(o.Config.Push.Allow)}
-	p.limits = newLimits(o.Config.Limits, o.Previous)
-	p.Previous = nil
-	var err error
-	if p.public, err = url.Parse(o.Config.PublicURL); err != nil {
+	cfg := o.Config
+	public, err := url.Parse(cfg.PublicURL)
+	if err != nil {
 		return nil, err
 	}
-	sealKey := o.Keys.Sum("seal")
-	if p.sealer, err = chacha20poly1305.NewX(sealKey[:]); err != nil {
-		return nil, err
+	roots, err := config.Authorities(cfg.Push.CA)
+	if err != nil {
+		return nil, fmt.Errorf("push.ca: %w", err)
+	}
+	guard := push.NewGuard(cfg.Push.Allow)
+	p := &Proxy{
+		Options: o, public: public, limits: o.Process.Limits, failures: rate.NewLimiter(10, 100),
+		holds:      approvals.NewBook(o.Store, cfg.Audit.Retention),
+		cleaner:    sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: cfg.Secrets()}),
+		queue:      push.NewQueue(o.Store, guard, roots, o.Log),
+		exchangers: map[string]*tokens.Exchanger{},
 	}
 	for _, a := range o.Agents.All() {
 		if err := p.add(a); err != nil {
 			return nil, fmt.Errorf("agent %s: %w", a.Name, err)
 		}
 	}
-	p.cleaner = sanitize.New(sanitize.Options{ImageHosts: o.Config.ImageHosts, Secrets: o.Config.Secrets()})
-
-	roots, err := config.Authorities(o.Config.Push.CA)
-	if err != nil {
-		return nil, fmt.Errorf("push.ca: %w", err)
+	p.authorities = authority.Keeper{Sealer: seal.New(o.Keys.Sum("seal")), Name: p.key, HoldLife: cfg.Approvals.Expire}
+	p.identifier = &identity.Identifier{
+		Agents: identity.NewDirectory(cfg.Agents), Verify: p.verify, Open: p.authorities.Open, Subjects: o.Subjects, Origins: cfg.CORS.Origins,
 	}
-	p.queue = push.NewQueue(o.Store, p.guard, roots, o.Log)
+	p.taint = taint.New(cfg.Agents, p.key, func(a *config.Agent) call.Key { return o.Subjects.OfPlain(identity.Standing(a)) })
+	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
+	p.a2a = &a2a.Adapter{Config: cfg, Card: p.card}
+	if len(p.served) == 1 {
+		p.a2a.Only = p.served[0].Agent
+	}
 	return p, nil
 }
 
 func (p *Proxy) add(a *targets.Agent) (err error) {
-	p.identities.add(a)
 	if a.URL == "" {
 		return nil
 	}
 	p.served = append(p.served, a)
 	p.sideEffects = p.sideEffects || a.SideEffects
+	p.keepsToken = p.keepsToken || needsUsersToken(a.Agent)
 	mode := a.Credential.Mode
 	if mode == config.Exchange {
 		p.exchangeClients = append(p.exchangeClients, a.Credential.ClientID)
 	}
-	p.keepsToken = p.keepsToken || mode == config.Exchange || mode == config.Forward
 	if mode == config.Exchange || mode == config.ClientCredentials {
 		p.exchangers[a.Name], err = keys.Exchanger(p.Config, a.Agent)
 	}
 	return err
+}
+
+func (p *Proxy) card(agent string) a2a.Card {
+	if card := p.Agents.Get(agent).Card(); card != nil {
+		return card
+	}
+	return nil
 }
 
 // Run does the work between calls until ctx ends.
@@ -112,6 +140,7 @@ func (p *Proxy) Run(ctx context.Context) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(func() { p.queue.Run(ctx) })
+	background.Go(func() { p.sendApproved(ctx) })
 	tick := time.NewTicker(10 * time.Second)
 	defer tick.Stop()
 	for ctx.Err() == nil {
@@ -119,17 +148,42 @@ func (p *Proxy) Run(ctx context.Context) {
 		case <-ctx.Done():
 		case <-tick.C:
 		}
-		p.limits.sweep(p.Config.Limits)
+		p.limits.Sweep(time.Now())
 		p.recordCounted(ctx)
 	}
 }
 
-// key derives a name in the store that nobody without hopguard's keys can compute or reverse.
+// key is the proxy's call.Namer.
 func (p *Proxy) key(purpose string, parts ...string) call.Key {
 	sum := p.Keys.Sum(purpose, parts...)
 	return call.Key(sum[:])
 }
 
-func (p *Proxy) hexKey(purpose string, parts ...string) string {
-	return p.key(purpose, parts...).Hex()
+// revoked reports whether the operator has revoked a chain, or the token that it began with.
+func (p *Proxy) revoked(chain string, o call.Origin) bool {
+	return p.Subjects.Revoked(p.Revocations, chain, o.Subject, o.FormerID, o.IssuedAt)
 }
+
+// A target is the agent that is called, with its card as it was when the call came.
+// Both are nil while a call has named none.
+type target struct {
+	*targets.Agent
+	card *targets.Card
+}
+
+func targetOf(a *targets.Agent) target {
+	if a == nil || a.URL == "" {
+		return target{}
+	}
+	return target{a, a.Card()}
+}
+
+func (t target) name() string {
+	if t.Agent == nil {
+		return ""
+	}
+	return t.Name
+}
+
+// delegates reports whether the agent may call onward, and so needs an authority.
+func (t target) delegates() bool { return len(t.MayCall) > 0 }

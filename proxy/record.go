@@ -3,133 +3,130 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/limits"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/taint"
 )
 
-// record stores the call, and all that the agent's own calls will be judged by, before the agent sees any of it.
-func (c *Call) record() error {
-	c.rec.Decision, c.rec.Reason, c.rec.Detail, c.rec.Status = audit.Allow, "", "", 0
-	c.rec.ScopesGranted = c.grant.Scopes().List()
-	c.rec.Credential = c.agent.Credential.Mode
-	c.rec.Unnarrowed = c.agent.Credential.Mode == config.Forward
-	if c.out.Op.Acts() {
-		for _, scope := range c.decision.DropScopes {
-			c.mark(c.task.Handle, markDropped+scope, nil, forGood)
+// An outcome is how a call went. The zero outcome is of one that was refused before it had any.
+type outcome struct {
+	decision             string
+	status               int // 0 while the call is under way
+	reason, detail       string
+	task, context, state string
+	findings, gained     []string
+	// hold is set if hopguard answered for a hold, and sent nothing.
+	hold *approvals.Hold
+}
+
+// forwarded returns the outcome of a call that is about to be sent.
+func forwarded(t trail) outcome {
+	return outcome{decision: audit.Allow, task: t.verdict.Task.ID, context: t.verdict.Task.Context}
+}
+
+func (o outcome) forwarded() bool { return o.decision == audit.Allow && o.hold == nil }
+
+// refused returns o, ended by a refusal. A call that was forwarded stays allowed.
+func (o outcome) refused(r call.Refusal, status int) outcome {
+	if o.decision == "" || o.decision == audit.Hold && r.Reason != "" {
+		o.decision = audit.Deny
+	}
+	o.status, o.reason, o.detail = status, r.Reason, r.Message
+	if r.Cause != nil {
+		o.detail = fmt.Sprintf("%.500s", strings.ToValidUTF8(r.Cause.Error(), "?"))
+	}
+	return o
+}
+
+// record builds the audit record of a call from as far as it has come.
+func (t trail) record(o outcome) *audit.Record {
+	c, v := t.caller, t.verdict
+	r := &audit.Record{
+		Kind: t.kind, Call: t.id, Chain: cmp.Or(v.chain, chainOf(c), t.id), Parent: c.Parent, Time: t.time, Trace: t.trace,
+		Caller: c.Name(), Path: c.Origin.Path, Agent: t.target.name(),
+		Protocol: t.action.Protocol, Binding: t.action.Binding, Operation: t.action.Operation,
+		ScopesHeld: c.Grant.Scopes().List(), ScopesOffered: v.offered, Policy: v.policy, Claims: v.claims,
+		Taint: v.taint, Derived: taint.Labels(v.derived), Gained: o.gained,
+		Decision: o.decision, Reason: o.reason, Detail: o.detail, Status: o.status, Findings: t.action.Findings,
+		Task: cmp.Or(o.task, v.Task.ID, t.action.Names.Task), Context: cmp.Or(o.context, v.Task.Context), State: o.state,
+	}
+	r.Subject, r.Issuer = t.subject()
+	if t.target.card != nil {
+		r.Card = t.target.card.Digest
+	}
+	if o.status != 0 {
+		r.DurationMS = float64(time.Since(t.time).Microseconds()) / 1000
+	}
+	for _, finding := range o.findings {
+		if !slices.Contains(r.Findings, finding) {
+			r.Findings = append(slices.Clip(r.Findings), finding)
 		}
-		c.passTaintDown()
-		c.noteUsersValues()
 	}
-	c.giveAuthority()
-	if err := c.commit(true); err != nil {
-		c.rec.Decision = ""
-		return err
+	if o.forwarded() && t.kind == audit.KindCall {
+		r.ScopesGranted, r.Credential = v.grant.Scopes().List(), t.target.Credential.Mode
+		r.Unnarrowed = r.Credential == config.Forward
 	}
-	return nil
+	if a := c.Approval; a != nil {
+		r.Approval, r.DecidedBy = a.Hold, a.By
+	}
+	if h := o.hold; h != nil {
+		r.Approval, r.DecidedBy, r.Task, r.Context = h.ID, h.DecidedBy, h.ID, h.Context
+	}
+	return r
 }
 
-// recordOutcome stores how the call went, before the caller is told.
-func (c *Call) recordOutcome(status int) error {
-	if c.handle != "" && !c.hasTask() { // a plain message, a failure, or a caller that left
-		c.endAuthority(c.gives)
+// subject returns whom the call was for, as far as that is known.
+func (t trail) subject() (id, issuer string) {
+	switch c := t.caller; {
+	case c.Anonymous() && t.slot == nil: // a stranger who was not let in
+		return "", ""
+	case c.Origin.Subject.ID == "" && c.Token != nil && c.Token.Hop != nil: // its authority could not be read
+		return c.Token.Subject.ID, ""
+	default:
+		return c.Origin.Subject.ID, c.Origin.Subject.Issuer
 	}
-	c.rec.Status = status
-	c.rec.DurationMS = float64(time.Since(c.rec.Time).Microseconds()) / 1000
-	return c.commit(true)
 }
 
-// recordRefusal counts, past a rate, those of callers with no valid credential: they could fill the disk.
-func (c *Call) recordRefusal(status int) error {
-	c.rec.Status = status
-	if stranger := c.caller == nil && c.token == nil; stranger && c.rec.Decision != audit.Allow && !c.p.limits.strangers.Allow() {
-		c.p.limits.counted.Add(1)
-		c.p.Metrics.Unrecorded(c.rec.Reason)
-		return nil
+// recordRefusal only counts, past a rate, those that no share has paid for: they could fill the disk.
+func (p *Proxy) recordRefusal(ctx context.Context, t trail, o outcome) error {
+	r := t.record(o)
+	if r.Status >= http.StatusInternalServerError && p.failures.Allow() {
+		p.Log.Warn("a call failed", "call", r.Call, "agent", r.Agent, "reason", r.Reason, "cause", r.Detail)
 	}
-	c.tasks = nil
-	return errors.Join(c.recordOutcome(status), c.settle())
+	if t.slot == nil || t.caller.Stranger() && !o.forwarded() && t.kind == audit.KindCall {
+		counted := limits.Refusal{Protocol: r.Protocol, Agent: r.Agent, Reason: r.Reason, Status: r.Status}
+		if c := t.caller; !c.Stranger() {
+			counted.Subject, counted.Issuer, counted.Caller = r.Subject, r.Issuer, r.Caller
+		}
+		if !p.limits.Records(counted, t.time) {
+			p.Metrics.Unrecorded(r.Reason)
+			return nil
+		}
+	}
+	return p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: r})
 }
 
-// recordCounted writes one record for the refusals that were only counted.
+// recordCounted writes one record for each kind of refusal that was only counted.
 func (p *Proxy) recordCounted(ctx context.Context) {
-	n := p.limits.counted.Swap(0)
-	if n == 0 {
-		return
+	for r, n := range p.limits.TakeCounted() {
+		now := time.Now()
+		err := p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: &audit.Record{
+			Kind: audit.KindCall, Call: audit.NewID(now), Time: now, Operation: "CountedRefusals", Decision: audit.Deny,
+			Subject: r.Subject, Issuer: r.Issuer, Caller: r.Caller, Protocol: r.Protocol, Agent: r.Agent, Reason: r.Reason, Status: r.Status, Count: n,
+			Detail: fmt.Sprintf("%d refusals were counted, and not recorded one by one", n),
+		}})
+		if err != nil {
+			p.limits.Count(r, n)
+		}
 	}
-	now := time.Now()
-	err := p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: &audit.Record{
-		Call: audit.NewID(now), Time: now, Kind: audit.KindCall, Operation: "CountedRefusals", Decision: audit.Deny, Reason: unauthenticated, Status: http.StatusUnauthorized,
-		Detail: fmt.Sprintf("%d refusals of callers with no valid credential were counted, and not recorded one by one", n),
-	}})
-	if err != nil {
-		p.limits.counted.Add(n)
-	}
-}
-
-// commit makes what the call has gathered durable. It goes on if the caller leaves.
-func (c *Call) commit(withRecord bool) error {
-	change := store.Change{Tasks: c.tasks, Marks: c.marks}
-	if withRecord {
-		c.describe()
-		change.Record = &c.rec
-	} else if len(c.tasks) == 0 && len(c.marks) == 0 {
-		return nil
-	}
-	c.tasks, c.marks = nil, nil
-	err := c.p.Store.Commit(context.WithoutCancel(c.ctx), change)
-	if errors.Is(err, store.ErrForeignTask) {
-		c.task.ID = ""
-		return errForeign
-	} else if err != nil {
-		c.marks = change.Marks // c.known lists them, so nothing would add them to the refusal's commit
-	}
-	return err
-}
-
-// describe fills in the record from as far as the call has come.
-func (c *Call) describe() {
-	r := &c.rec
-	r.Agent, r.Caller, r.Path = c.agentName(), c.callerName(), c.from.Path
-	r.Operation, r.Binding = c.operation(), c.in.Binding.String()
-	r.Kind, r.Protocol = audit.KindCall, "a2a"
-	if r.Operation == string(notification) {
-		r.Kind = audit.KindNotification
-	}
-	if c.share != nil || !c.anonymous() {
-		r.Subject, r.Issuer = cmp.Or(c.from.Subject.ID, r.Subject), c.from.Subject.Issuer
-	}
-	r.Chain = cmp.Or(r.Chain, r.Call)
-	if c.card != nil {
-		r.Card = c.card.Digest
-	}
-	r.Task, r.Context = c.task.ID, c.task.Context
-	if r.Task == "" && c.message != nil {
-		r.Task = c.in.TaskID
-	}
-	if a := c.approval; a != nil && c.permit == nil {
-		r.Task, r.Context = a.ID, a.Context
-	}
-}
-
-func (c *Call) agentName() string {
-	if c.agent == nil {
-		return ""
-	}
-	return c.agent.Name
-}
-
-// operation leaves out a method that the caller made up: it could be any text, of any length.
-func (c *Call) operation() string {
-	op := cmp.Or(c.message, c.in).Op
-	if op != notification && op.Extension() && (c.agent == nil || !slices.Contains(c.agent.Methods, string(op))) {
-		return ""
-	}
-	return string(op)
 }

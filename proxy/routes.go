@@ -1,72 +1,98 @@
 package proxy
 
 import (
-	"bytes"
-	"errors"
+	"context"
 	"fmt"
 	"net/http"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/targets"
-	"github.com/hopguard/hopguard/tokens"
 )
 
-const (
-	agentsPath   = "/agents/"
-	pushPath     = "/push/"
-	resourcePath = "/.well-known/oauth-protected-resource"
-)
+const agentsPath = "/agents/"
+
+var errNoAgent = call.Refuse(call.NotFound, "there is no agent at this address; an agent's URL ends in /agents/NAME/").WithStatus(http.StatusNotFound)
 
 // An entry is an address that hopguard listens on.
 type entry struct {
-	p    *Proxy
-	base string         // hopguard's URL for those who come this way
-	only *targets.Agent // whose identity.listener it is; nil for the public address
+	p        *Proxy
+	base     string        // hopguard's URL for those who come this way
+	listener *config.Agent // whose identity.listener it is; nil for the public address
 }
 
 // Handler serves the public address, or the identity.listener of the named agent.
 func (p *Proxy) Handler(listenerOf string) http.Handler {
-	if a := p.Agents.Get(listenerOf); a != nil {
+	if a := p.Config.Agents[listenerOf]; a != nil {
 		return entry{p, "http://" + a.Identity.Listener, a}
 	}
 	return entry{p, p.Config.PublicURL, nil}
 }
 
+// An arrival is what is known of a call before anything has been checked.
+type arrival struct {
+	entry
+	id      string
+	kind    string // of its record
+	time    time.Time
+	trace   string      // recorded to help people search; it proves nothing
+	headers http.Header // the caller's
+}
+
+func (e entry) arrive(headers http.Header) arrival {
+	now := time.Now()
+	return arrival{entry: e, id: audit.NewID(now), kind: audit.KindCall, time: now, headers: headers}
+}
+
 func (e entry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &Call{p: e.p, ctx: r.Context(), w: w, r: r, entry: e}
-	c.rec.Time = time.Now()
-	c.rec.Call = audit.NewID(c.rec.Time)
-	w.Header()["Hopguard-Call"] = []string{c.rec.Call}
-	if e.p.answerBrowser(w, r) {
+	p, t := e.p, &trail{arrival: e.arrive(r.Header)}
+	w.Header()["Hopguard-Call"] = []string{t.id}
+	if p.answerBrowser(w, r) {
 		return
 	}
-
-	path := e.p.trimPrefix(r.URL.EscapedPath())
+	path := p.trimPrefix(r.URL.EscapedPath())
 	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
 	if reads && e.serveWellKnown(w, path) {
 		return
 	}
-	if secret, ok := strings.CutPrefix(path, pushPath); ok && r.Method == http.MethodPost && !strings.ContainsAny(secret, "/:") {
-		c.in = &wire.Request{Binding: wire.REST, Op: notification}
-		c.serve(func() error { return c.notified(secret) })
+	if secret, ok := strings.CutPrefix(path, push.Path); ok && r.Method == http.MethodPost && !strings.ContainsAny(secret, "/:") {
+		p.serveNotification(w, r, t, secret)
 		return
 	}
 
-	agent, rest := e.p.route(path)
-	c.agent, c.in = agent, wire.Detect(r, rest)
-	switch {
-	case agent == nil && (c.in.Binding != wire.GRPC || rest != path): // gRPC has no path to spare: its tenant names the agent
-		c.serve(func() error { return errNoAgent.because(fmt.Errorf("no agent is at %.100q", r.URL.Path)) })
-	case agent != nil && reads && isCardPath(rest):
-		c.serveCard()
-	default:
-		c.serve(c.path)
+	agent, rest := p.route(path)
+	t.target = targetOf(agent)
+	var named *config.Agent
+	if agent != nil {
+		named = agent.Agent
 	}
+	exchange := p.a2a.Open(w, r, named, rest, t.id)
+	t.action = exchange.Action()
+	var refusal error
+	switch {
+	case agent == nil && (!exchange.NamesAgentInBody() || rest != path):
+		refusal = errNoAgent.Because(fmt.Errorf("no agent is at %.100q", r.URL.Path))
+	case agent != nil && reads && isCardPath(rest):
+		refusal = e.serveCard(w, r, t.target.card)
+		if refusal == nil {
+			return
+		}
+	}
+	a := p.newAnswer(w, r, exchange)
+	p.serve(r, t, a, func(ctx context.Context) (outcome, error) {
+		if refusal != nil {
+			return outcome{}, refusal
+		}
+		result, err := p.path(ctx, t, r, exchange, a)
+		if t.slot == nil && inWords(t.caller, err) {
+			t.action = p.readForRefusal(r, t.caller, exchange)
+		}
+		return result, err
+	})
 }
 
 // trimPrefix removes the path of public_url, unless a proxy in front has done so.
@@ -95,104 +121,4 @@ func (p *Proxy) route(path string) (*targets.Agent, string) {
 		return a, under[len(name):]
 	}
 	return nil, under[len(name):]
-}
-
-func isCardPath(path string) bool {
-	switch path {
-	case "", "/", "/.well-known/agent-card.json", "/.well-known/agent.json":
-		return true
-	}
-	return false
-}
-
-func (c *Call) serveCard() {
-	card := c.agent.Card()
-	if card == nil {
-		c.serve(func() error { return errNoCard })
-		return
-	}
-	body, etag := card.Served(c.entry.base, c.r.Header.Get("A2A-Version") != "")
-	if body == nil {
-		c.serve(func() error { return errors.New("the card could not be signed") })
-		return
-	}
-	h := c.w.Header()
-	h.Set("Content-Type", "application/json")
-	h.Set("X-Content-Type-Options", "nosniff")
-	h.Set("Cache-Control", "public, max-age=60")
-	h.Set("ETag", etag)
-	h.Add("Vary", "A2A-Version")
-	http.ServeContent(c.w, c.r, "", time.Time{}, bytes.NewReader(body))
-}
-
-// serveWellKnown answers for hopguard's keys, its discovery document and each agent's RFC 9728 metadata.
-func (e entry) serveWellKnown(w http.ResponseWriter, path string) bool {
-	var body []byte
-	switch resource, isResource := strings.CutPrefix(path, resourcePath); {
-	case path == "/.well-known/jwks.json":
-		body = e.p.Keys.JWKS()
-	case path == "/.well-known/openid-configuration":
-		body = tokens.Discovery(e.p.Config.PublicURL)
-	case isResource:
-		resource = e.p.trimPrefix(resource)
-		a, _ := e.p.route(resource)
-		if a == nil {
-			return false
-		}
-		body = a.ResourceMetadata(e.base + resource)
-	default:
-		return false
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	_, _ = w.Write(body)
-	return true
-}
-
-// answerBrowser adds the CORS headers for a listed origin, and answers its
-// preflight, which by definition has no credential to authenticate.
-func (p *Proxy) answerBrowser(w http.ResponseWriter, r *http.Request) (answered bool) {
-	if len(p.Config.CORS.Origins) == 0 {
-		return false
-	}
-	h := w.Header()
-	h.Add("Vary", "Origin")
-	origin := r.Header.Get("Origin")
-	if origin == "" || !slices.Contains(p.Config.CORS.Origins, origin) {
-		return false
-	}
-	h.Set("Access-Control-Allow-Origin", origin)
-	if r.Method != http.MethodOptions || r.Header.Get("Access-Control-Request-Method") == "" {
-		h.Set("Access-Control-Expose-Headers", "Hopguard-Call, Hopguard-Reason, Hopguard-Trust, WWW-Authenticate, Retry-After, ETag, A2A-Version, A2A-Extensions, X-A2A-Extensions")
-		return false
-	}
-	h.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
-	h.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
-	h.Set("Access-Control-Max-Age", "600")
-	w.WriteHeader(http.StatusNoContent)
-	return true
-}
-
-// serve runs a path, and sees to it that however it ends, the call is on record and the caller is answered.
-func (c *Call) serve(path func() error) {
-	span := c.startSpan()
-	defer c.giveBack()
-	if err := c.recovering(path); err != nil {
-		c.refuse(err)
-	}
-	if c.writer != nil {
-		c.writer.Close()
-	}
-	c.observe(span)
-}
-
-// recovering makes a bug a refusal, so that its call still gets an outcome and its authority ends.
-func (c *Call) recovering(path func() error) (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			c.p.Log.Error("panic", "call", c.rec.Call, "value", v, "stack", string(debug.Stack()))
-			err = errors.New("hopguard has a bug; its log has the stack")
-		}
-	}()
-	return path()
 }

@@ -148,7 +148,7 @@ func ownPrincipal(payload []byte) (*Principal, error) {
 	if c.Use.User {
 		p.audiences, p.anyAudience = []string{c.Audience}, c.Use.AnyAgent
 	} else {
-		p.Hop = &Hop{c.Use.Agent, c.Use.Handle}
+		p.Hop = &Hop{Agent: c.Use.Agent, Handle: c.Use.Handle}
 	}
 	return p, nil
 }

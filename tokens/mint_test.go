@@ -95,7 +95,7 @@ func TestOwnTokens(t *testing.T) {
 	for _, verifying := range []*Keyring{ring, must(NewKeyring(secrets))} { // here, and on another replica
 		v := newClocked(t, Options{Keyring: verifying, PublicURL: publicURL})
 		minted := must(ring.Mint(hop("h", g)))
-		if p := v.accepts(minted); *p.Hop != (Hop{"pay", "h"}) || p.For("https://pay.internal") || p.ClientID != "" {
+		if p := v.accepts(minted); *p.Hop != (Hop{Agent: "pay", Handle: "h"}) || p.For("https://pay.internal") || p.ClientID != "" {
 			t.Errorf("an agent's token reads as %+v", p)
 		}
 		if p := v.accepts(must(ring.Issue(g, audience))); p.Hop != nil || p.Subject != g.Subject() || !p.For(audience) || p.For(publicURL) {

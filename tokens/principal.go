@@ -48,6 +48,8 @@ type Principal struct {
 // minted in.
 type Hop struct {
 	Agent, Handle string
+	// Exchanged is set for a token that hopguard got from an issuer for that agent, and did not mint.
+	Exchanged bool
 }
 
 // mayAct is RFC 8693's may_act: the one party that may act with a token.

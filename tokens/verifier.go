@@ -30,18 +30,23 @@ type Options struct {
 	// be nil.
 	Keyring   *Keyring
 	PublicURL string
+	// HandlesOutlast takes a token that was minted with a Handle after it has
+	// expired. Set it only if the authority that the handle names is checked, which
+	// a task's owner can renew while the agent still has its first token.
+	HandlesOutlast bool
 }
 
 // A Verifier checks access tokens. It is safe for concurrent use.
 type Verifier struct {
-	keyring   *Keyring
-	publicURL string
-	issuers   map[string]*issuer // by issuerKey
-	opaque    *issuer            // the one that is asked about opaque tokens
-	names     []string           // of the issuers of users' tokens
-	plain     string             // the issuer whose subjects go unqualified
-	cache     *otter.Cache[digest, *verified]
-	now       func() time.Time
+	keyring        *Keyring
+	publicURL      string
+	handlesOutlast bool
+	issuers        map[string]*issuer // by issuerKey
+	opaque         *issuer            // the one that is asked about opaque tokens
+	names          []string           // of the issuers of users' tokens
+	plain          string             // the issuer whose subjects go unqualified
+	cache          *otter.Cache[digest, *verified]
+	now            func() time.Time
 }
 
 // verified is the outcome of checking one token.
@@ -60,7 +65,7 @@ type verified struct {
 // NewVerifier returns a Verifier. It asks an issuer for its keys when they are
 // first needed, so one that is down stops only its own users.
 func NewVerifier(o Options) (*Verifier, error) {
-	v := &Verifier{keyring: o.Keyring, publicURL: o.PublicURL, issuers: map[string]*issuer{}, now: time.Now}
+	v := &Verifier{keyring: o.Keyring, publicURL: o.PublicURL, handlesOutlast: o.HandlesOutlast, issuers: map[string]*issuer{}, now: time.Now}
 	for _, config := range o.Issuers {
 		if err := v.add(config); err != nil {
 			return nil, err
@@ -164,7 +169,8 @@ func (v *Verifier) Verify(ctx context.Context, raw string, cert *x509.Certificat
 	if e.refusal != nil {
 		return nil, e.refusal
 	}
-	if !now.Before(e.principal.Expiry) {
+	outlasts := v.handlesOutlast && e.principal.Hop != nil && e.principal.Hop.Handle != ""
+	if !now.Before(e.principal.Expiry) && !outlasts {
 		return nil, ErrExpired
 	}
 	if err := e.principal.checkBinding(cert); err != nil {

@@ -13,24 +13,28 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/internal/approvals"
-	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
+
+// listedSummary is how much of each request the list shows, in bytes.
+const listedSummary = 60
 
 func approvalsCommand(a *app) *cobra.Command {
 	var all bool
 	list := &cobra.Command{
 		Use:   "list",
-		Short: "List the held messages that wait for a person, oldest first",
+		Short: "List the held requests that wait for a person, oldest first",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.listApprovals(cmd.Context(), all) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.listHolds(cmd.Context(), all) },
 	}
-	list.Flags().BoolVar(&all, "all", false, "also those that are decided, used or expired")
-	onOne := func(use, short string, run func(context.Context, *store.Store, string) error) *cobra.Command {
+	list.Flags().BoolVar(&all, "all", false, "also those that are decided, sent or expired")
+	onOne := func(use, short string, run func(context.Context, approvals.Book, string) error) *cobra.Command {
 		return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
-			_, st, _, err := a.open(cmd.Context())
+			holds, err := a.openHolds(cmd.Context())
 			if err == nil {
-				err = run(cmd.Context(), st, args[0])
+				err = run(cmd.Context(), holds, args[0])
 			}
 			if errors.Is(err, approvals.ErrNotFound) {
 				return fmt.Errorf("%w: %s\nhint: 'hopguard approvals list' shows those that wait", err, args[0])
@@ -38,30 +42,39 @@ func approvalsCommand(a *app) *cobra.Command {
 			return err
 		}}
 	}
-	cmd := &cobra.Command{Use: "approvals", Short: "Review, approve and deny held messages"}
+	cmd := &cobra.Command{Use: "approvals", Short: "Review, approve and deny held requests"}
 	cmd.AddCommand(list,
-		onOne("show ID", "Show the exact message, its chain and why it was held", a.showApproval),
-		onOne("approve ID", "Let a held message through, once", a.decideApproval(true)),
-		onOne("deny ID", "Reject a held message", a.decideApproval(false)))
+		onOne("show ID", "Show the exact request, its chain and why it was held", a.showHold),
+		onOne("approve ID", "Have a held request sent, once", a.decideHold(approvals.Book.Approve)),
+		onOne("deny ID", "Reject a held request", a.decideHold(approvals.Book.Deny)))
 	return cmd
 }
 
-func (a *app) listApprovals(ctx context.Context, all bool) error {
-	_, st, _, err := a.open(ctx)
+func (a *app) openHolds(ctx context.Context) (approvals.Book, error) {
+	cfg, st, _, err := a.open(ctx)
+	if err != nil {
+		return approvals.Book{}, err
+	}
+	holds := approvals.NewBook(st, cfg.Audit.Retention)
+	return holds, holds.Migrate(ctx, protocol.Describe)
+}
+
+func (a *app) listHolds(ctx context.Context, all bool) error {
+	holds, err := a.openHolds(ctx)
 	if err != nil {
 		return err
 	}
-	read := approvals.Waiting
+	read := holds.Waiting
 	if all {
-		read = approvals.List
+		read = holds.All
 	}
-	list, err := read(ctx, st)
+	list, err := read(ctx)
 	if err != nil {
 		return err
 	}
 	if a.json {
 		for _, h := range list {
-			if err := a.emit(h); err != nil {
+			if err := a.emit(h.Shown); err != nil {
 				return err
 			}
 		}
@@ -72,71 +85,116 @@ func (a *app) listApprovals(ctx context.Context, all bool) error {
 		return nil
 	}
 	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "ID\tSTATE\tHELD\tSUBJECT\tCALLER\tAGENT\tREASON")
+	fmt.Fprintln(w, "ID\tSTATE\tHELD\tSUBJECT\tCALLER\tTARGET\tREQUEST\tREASON")
 	for _, h := range list {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", h.ID, h.State, h.Created.UTC().Format(time.RFC3339),
-			termtext.Safe(h.Subject), cmp.Or(h.Caller, "-"), h.Agent, termtext.Safe(strings.Join(h.Reasons, "; ")))
+		request := "-"
+		if h.State.Open() {
+			request = approvals.Excerpt(h.Summary, listedSummary)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", h.ID, h.State, h.Created.UTC().Format(time.RFC3339), termtext.Safe(h.Subject),
+			cmp.Or(h.Caller, "-"), termtext.Safe(h.Target()), termtext.Safe(request), termtext.Safe(strings.Join(h.Reasons, "; ")))
 	}
 	return w.Flush()
 }
 
-func (a *app) showApproval(ctx context.Context, st *store.Store, id string) error {
-	h, err := approvals.Get(ctx, st, id)
+// A shownHold is a hold with what it keeps while it is open.
+type shownHold struct {
+	approvals.Shown
+	NeedsOwner bool                `json:"needs_owner,omitzero"`
+	Asked      string              `json:"asked,omitzero"`
+	Earlier    []approvals.Earlier `json:"earlier,omitzero"`
+	Request    jsontext.Value      `json:"request,omitzero"`
+}
+
+func readHold(ctx context.Context, holds approvals.Book, h *approvals.Hold) (shownHold, error) {
+	shown := shownHold{Shown: h.Shown, NeedsOwner: h.NeedsOwner(time.Now())}
+	kept, err := holds.Request(ctx, h)
+	if errors.Is(err, approvals.ErrClosed) {
+		return shown, nil
+	}
+	if err != nil {
+		return shown, err
+	}
+	action, err := protocol.Describe(h.Protocol, kept.Stored)
+	if err != nil {
+		return shown, err
+	}
+	shown.Earlier, shown.Request = kept.Earlier, action.Body.JSON()
+	if kept.Sender != nil {
+		shown.Asked = kept.Sender.Origin.Asked
+	}
+	return shown, nil
+}
+
+func (a *app) showHold(ctx context.Context, holds approvals.Book, id string) error {
+	h, err := holds.Get(ctx, id)
 	if err != nil {
 		return err
 	}
-	var message jsontext.Value
-	switch held, err := h.Message(ctx, st); {
-	case err == nil:
-		message = held.MessageJSON()
-	case !errors.Is(err, approvals.ErrClosed):
+	shown, err := readHold(ctx, holds, h)
+	if err != nil {
 		return err
 	}
 	if a.json {
-		return a.emit(struct {
-			*approvals.Approval
-			Request jsontext.Value `json:"request,omitzero"`
-		}{h, message})
+		return a.emit(shown)
 	}
 	row := func(name string, values ...string) {
 		for _, v := range values {
-			fmt.Fprintf(a.stdout, "%-9s %s\n", name, termtext.Safe(v))
+			if v != "" {
+				fmt.Fprintf(a.stdout, "%-9s %s\n", name, termtext.Safe(v))
+			}
 		}
 	}
-	row("approval", h.ID)
-	row("state", string(h.State))
+	row("hold", h.ID)
+	row("state", string(h.State), h.Detail)
 	if h.DecidedBy != "" {
 		row("decided", h.Decided.UTC().Format(time.RFC3339)+" by "+h.DecidedBy)
 	}
+	if !h.Sent.IsZero() {
+		row("sent", h.Sent.UTC().Format(time.RFC3339))
+	}
 	if h.State.Open() {
 		row("expires", h.Expires.UTC().Format(time.RFC3339))
+		row("for", map[bool]string{true: "its user, or an operator", false: "an operator"}[h.AsksUser()])
+	}
+	if shown.NeedsOwner {
+		row("note", approvals.NeedsOwnerNote)
 	}
 	row("subject", h.Subject+" ("+h.Issuer+")")
-	row("chain", strings.Join(append(h.Path, h.Agent), " -> ")+" ("+h.Chain+")")
+	row("asked", shown.Asked)
+	row("chain", strings.Join(append(h.Path, h.Target()), " -> ")+" ("+h.Chain+")")
 	row("reason", h.Reasons...)
 	row("taint", h.Sources...)
 	row("derived", h.Derived...)
-	if message == nil {
-		row("message", "deleted when the approval closed")
+	for _, earlier := range shown.Earlier {
+		row("earlier", earlier.ID+": "+earlier.Summary)
+	}
+	row("task", h.Task)
+	if shown.Request == nil {
+		row("request", "deleted when the hold closed")
 		return nil
 	}
-	_, err = fmt.Fprintf(a.stdout, "\n%s\n", termtext.JSON(message))
+	_, err = fmt.Fprintf(a.stdout, "\n%s\n", termtext.JSON(shown.Request))
 	return err
 }
 
-func (a *app) decideApproval(approve bool) func(context.Context, *store.Store, string) error {
-	state := approvals.Denied
-	if approve {
-		state = approvals.Approved
-	}
-	return func(ctx context.Context, st *store.Store, id string) error {
-		if err := approvals.Decide(ctx, st, id, approve, a.operator()); err != nil {
+type decision func(approvals.Book, context.Context, string, approvals.Decider) (*approvals.Hold, error)
+
+func (a *app) decideHold(decide decision) func(context.Context, approvals.Book, string) error {
+	return func(ctx context.Context, holds approvals.Book, id string) error {
+		h, err := decide(holds, ctx, id, approvals.Decider{Name: a.operator(), Operator: true})
+		if err != nil {
 			return err
 		}
-		if a.json {
-			return a.emit(map[string]string{"id": id, "state": string(state), "decided_by": a.operator()})
+		switch {
+		case a.json:
+			return a.emit(shownHold{Shown: h.Shown, NeedsOwner: h.NeedsOwner(time.Now())})
+		case h.NeedsOwner(time.Now()):
+			fmt.Fprintln(a.stderr, "note:", approvals.NeedsOwnerNote)
+		case h.State == call.HoldApproved:
+			fmt.Fprintf(a.stderr, "a running hopguard now sends it; 'hopguard approvals show %s' says what came of it\n", id)
 		}
-		_, err := fmt.Fprintln(a.stdout, state, id)
+		_, err = fmt.Fprintln(a.stdout, h.State, id)
 		return err
 	}
 }

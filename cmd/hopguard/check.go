@@ -15,6 +15,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/policy"
@@ -84,7 +85,7 @@ func (a *app) check(ctx context.Context) error {
 		run(&checked{Kind: "issuer", Name: issuer.URL}, func(c *checked) { c.note(verifier.Check(ctx, issuer.URL)) })
 	}
 	run(&checked{Kind: "policies", Name: cmp.Or(cfg.Policies, "built-in")}, func(c *checked) {
-		_, err := policy.Load(cfg.PolicyOptions())
+		_, err := policy.Load(protocol.PolicyOptions(cfg))
 		c.note(err)
 	})
 	_ = group.Wait() // each notes its own problems
@@ -115,7 +116,7 @@ func warnings(set *targets.Set, agent *targets.Agent) (found []string) {
 	for _, caller := range set.Callers(agent) {
 		if caller.Identity.Listener == "" {
 			found = append(found, fmt.Sprintf("it is anonymous, so a call from %s with no credential and no baggage passes as a stranger's, "+
-				"and the reply is neither fenced nor tainted: give %[1]s an `identity.listener`, or remove `anonymous`", caller.Name))
+				"and the reply is not fenced. So %[1]s counts as always tainted by it: give %[1]s an `identity.listener`, or remove `anonymous`", caller.Name))
 		}
 	}
 	return found

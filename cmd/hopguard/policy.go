@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/policies"
 	"github.com/hopguard/hopguard/policy"
@@ -107,13 +109,14 @@ func (a *app) evalPolicy(ctx context.Context, file, dir string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w\nhint: 'hopguard policy schema' lists the fields", file, err)
 	}
-	options := policy.Options{Agents: map[string]policy.Edges{in.Caller: {MayCall: []string{"*"}}}}
+	in.Effect = cmp.Or(in.Effect, protocol.Effect(in.Operation))
+	options := protocol.PolicyOptions(&config.Config{Agents: map[string]*config.Agent{in.Caller: {MayCall: []string{"*"}}}})
 	if _, err := os.Stat(cmp.Or(a.configFile, defaultConfigFile)); dir == "" || a.configFile != "" || !errors.Is(err, fs.ErrNotExist) {
 		cfg, err := a.config()
 		if err != nil {
 			return err
 		}
-		options = cfg.PolicyOptions()
+		options = protocol.PolicyOptions(cfg)
 	}
 	options.Path = cmp.Or(dir, options.Path)
 	engine, err := policy.Load(options)

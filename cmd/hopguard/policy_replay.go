@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/policy"
 )
@@ -43,7 +44,7 @@ func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
 		return err
 	}
 	p := &replayer{known: map[string]*policy.Engine{}, unjudged: map[blindSpot]int{}}
-	options := cfg.PolicyOptions()
+	options := protocol.PolicyOptions(cfg)
 	if inForce, err := policy.Load(options); err == nil { // the draft may be its repair
 		p.known[inForce.Digest()] = inForce
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
@@ -75,7 +76,7 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 		p.unjudged[blindSpot{rule, needs}]++
 		scopesKnown = scopesKnown && rule.Name != "drop_scopes"
 		switch {
-		case rule.Name == "hold" && !in.Extension():
+		case (rule.Name == "hold" || rule.Name == "confirm") && in.Effect != policy.Unknown:
 			atWorst = max(atWorst, strictness[audit.Hold])
 		case rule.Name != "drop_scopes" || !p.admits(r, r.ScopesHeld):
 			atWorst = strictness[audit.Deny]
@@ -137,7 +138,7 @@ func (p *replayer) claimsOf(r *audit.Record) (names []string, all bool) {
 
 func recordedInput(r *audit.Record) *policy.Input {
 	in := &policy.Input{
-		Operation: r.Operation, Agent: policy.Agent{Name: r.Agent},
+		Operation: r.Operation, Effect: protocol.Effect(r.Operation), Agent: policy.Agent{Name: r.Agent},
 		Subject: policy.Subject{ID: r.Subject, Issuer: r.Issuer, Claims: r.Claims},
 		Caller:  r.Caller, Chain: r.Path, Scopes: r.ScopesOffered, Time: r.Time,
 		Task: policy.Task{ID: r.Task, ContextID: r.Context}, Taint: policy.Taint{Sources: r.Taint},
@@ -151,7 +152,7 @@ func recordedInput(r *audit.Record) *policy.Input {
 
 // missing names something that the rule reads and a record does not hold.
 func missing(rule *policy.Rule, in *policy.Input, claims []string, allClaims bool) string {
-	hasContent := in.Sends() || in.Extension()
+	hasContent := in.Effect != policy.None
 	names, all := rule.Claims()
 	absent := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(claims, name) })
 	switch {

@@ -211,3 +211,18 @@ func (r *Reply) Refused(t testing.TB, status int, reason string) *Reply {
 	}
 	return r
 }
+
+// Forbidden ends the test unless hopguard refused the call for this reason, with a
+// 403 or, as an agent with a model gets it for a message, with a rejected task.
+func (r *Reply) Forbidden(t testing.TB, reason string) *Reply {
+	t.Helper()
+	if r.Status == http.StatusOK && r.Reason == reason && r.State == "rejected" {
+		return r
+	}
+	return r.Refused(t, http.StatusForbidden, reason)
+}
+
+// Held reports whether the event is hopguard's answer for a pending hold.
+func (e Event) Held() bool {
+	return e.State == "input-required" && strings.HasPrefix(e.TaskID, "hold-") && strings.Contains(e.Text, "Nothing has been done yet")
+}

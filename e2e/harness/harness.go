@@ -95,7 +95,7 @@ var binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	name, args := "hopguard", []string{"build", "-buildvcs=false", "-ldflags=-w"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if Race() {
 		name, args = "hopguard-race", append(args, "-race")
 	}
 	// Building over the last run's binary skips the link when nothing changed.
@@ -108,6 +108,12 @@ var binary = sync.OnceValues(func() (string, error) {
 		return run(Root(), "cp", kept, own)
 	})
 })
+
+// Race reports whether the tests, and so the binary, have the race detector.
+func Race() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 // touchSources reads the product's folders. go test caches a result by the
 // files that the test looked at, and cannot see what a child `go build` reads.

@@ -84,7 +84,7 @@ func (j JSON) Event() Event {
 	e := Event{Body: j, TaskID: o.Str("taskId"), ContextID: o.Str("contextId")}
 	if state := o.Str("status.state"); state != "" {
 		e.TaskID = cmp.Or(e.TaskID, o.Str("id"))
-		e.State = strings.NewReplacer("task_state_", "", "_", "-", "cancelled", "canceled").Replace(strings.ToLower(state))
+		e.State = strings.NewReplacer("task_state_", "", "_", "-", "cancelled", "canceled", "unspecified", "unknown").Replace(strings.ToLower(state))
 	}
 	for _, holder := range append(o.Get("artifacts").List(), o, o.Get("artifact"), o.Get("status.message")) {
 		for _, part := range cmp.Or(holder.Get("parts"), holder.Get("content")).List() {

@@ -272,3 +272,11 @@ func (p *Proxy) Record(call string) Record {
 	p.t.Fatalf("call %q is not in the audit log", call)
 	return Record{}
 }
+
+// Read returns a file in the proxy's folder.
+func (p *Proxy) Read(name string) string {
+	p.t.Helper()
+	content, err := os.ReadFile(filepath.Join(p.Dir, name))
+	check(p.t, err)
+	return string(content)
+}

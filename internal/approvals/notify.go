@@ -12,20 +12,26 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// Notify tells the operator's webhook that a message waits. It sends no part of
-// the message, and no subject's or rule's words in `text`, which chat tools render.
-func Notify(ctx context.Context, webhook string, a *Approval) error {
+// Notify tells the operator's webhook that a request waits. It sends no part of
+// the request, and no subject's or rule's words in `text`, which chat tools render.
+func Notify(ctx context.Context, webhook string, h *Hold, publicURL string) error {
+	text := fmt.Sprintf("A request to %s waits for approval: hopguard approvals show %s", h.Target(), h.ID)
+	if h.AsksUser() {
+		text += ". Its user can confirm it at " + h.Link(publicURL)
+	}
 	body, err := json.Marshal(struct {
-		Text    string    `json:"text"`
-		ID      string    `json:"id"`
-		Agent   string    `json:"agent"`
-		Caller  string    `json:"caller"`
-		Subject string    `json:"subject"`
-		Sources []string  `json:"sources"`
-		Expires time.Time `json:"expires"`
+		Text     string    `json:"text"`
+		ID       string    `json:"id"`
+		Link     string    `json:"link,omitzero"`
+		Operator bool      `json:"operator_only"`
+		Agent    string    `json:"agent"`
+		Tool     string    `json:"tool,omitzero"`
+		Caller   string    `json:"caller"`
+		Subject  string    `json:"subject"`
+		Sources  []string  `json:"sources"`
+		Expires  time.Time `json:"expires"`
 	}{
-		fmt.Sprintf("A message to %s waits for approval: hopguard approvals show %s", a.Agent, a.ID),
-		a.ID, a.Agent, a.Caller, a.Subject, a.Sources, a.Expires,
+		text, h.ID, h.Link(publicURL), !h.AsksUser(), h.Agent, h.Tool, h.Caller, h.Subject, h.Sources, h.Expires,
 	})
 	if err != nil {
 		return err

@@ -85,6 +85,7 @@ type Record struct {
 	Kind     string `json:"kind" field:"35"` // stored as KindCall if empty
 	Protocol string `json:"protocol,omitzero" field:"36"`
 	Tool     string `json:"tool,omitzero" field:"37"`
+	Count    int    `json:"count,omitzero" field:"38"` // of the refusals that a CountedRefusals record stands for
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action

@@ -1,7 +1,10 @@
 package call
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"time"
 )
 
@@ -53,3 +56,27 @@ const (
 	// Void is Keep, but a task of another owner's becomes nobody's.
 	Void
 )
+
+// ForGood is the expiry of marks that last as long as their task.
+var ForGood = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// A Namer derives a Key that nobody without hopguard's keys can compute or reverse.
+type Namer func(purpose string, parts ...string) Key
+
+// NewHolder returns a Key for a new task. It starts with the time, so that new
+// tasks' marks fill the same pages of the store. It must be unique but need not
+// be secret: agents get it only sealed.
+func NewHolder(now time.Time) (k Key) {
+	binary.BigEndian.PutUint32(k[:], uint32(now.Unix()))
+	_, _ = rand.Read(k[4:])
+	return k
+}
+
+// UUID gives k the only form of context id that some agents accept.
+func (k Key) UUID() string {
+	k[6], k[8] = k[6]&0x0f|0x40, k[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", k[:4], k[4:6], k[6:8], k[8:10], k[10:])
+}
+
+// Raw returns k's bytes, as a part of another key.
+func (k Key) Raw() string { return string(k[:]) }

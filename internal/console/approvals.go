@@ -8,27 +8,28 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/approvals"
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol"
 )
 
 var errNoApproval = problem{http.StatusNotFound, "There is no approval with that id."}
 
 func (c *console) approvals(v *visit) error {
-	waiting, err := approvals.Waiting(v.Context(), c.Store)
+	waiting, err := c.holds().Waiting(v.Context())
 	if err != nil {
 		return err
 	}
-	decided, err := approvals.Recent(v.Context(), c.Store, len(waiting)+pageSize)
+	decided, err := c.holds().Recent(v.Context(), len(waiting)+pageSize)
 	if err != nil {
 		return err
 	}
-	decided = slices.DeleteFunc(decided, func(a *approvals.Approval) bool { return a.State == approvals.Pending })
+	decided = slices.DeleteFunc(decided, func(a *approvals.Hold) bool { return a.State == call.HoldPending })
 	slices.Reverse(decided)
-	return v.render("approvals", "Approvals", struct{ Waiting, Decided []*approvals.Approval }{waiting, decided})
+	return v.render("approvals", "Approvals", struct{ Waiting, Decided []*approvals.Hold }{waiting, decided})
 }
 
 func (c *console) approval(v *visit) error {
-	a, err := approvals.Get(v.Context(), c.Store, v.PathValue("id"))
+	a, err := c.holds().Get(v.Context(), v.PathValue("id"))
 	if errors.Is(err, approvals.ErrNotFound) {
 		return errNoApproval
 	}
@@ -36,13 +37,17 @@ func (c *console) approval(v *visit) error {
 		return err
 	}
 	page := struct {
-		*approvals.Approval
-		Content wire.Content
+		*approvals.Hold
+		Content call.Content
 		JSON    jsontext.Value // empty once the message is deleted
-	}{Approval: a}
-	switch held, err := a.Message(v.Context(), c.Store); {
+	}{Hold: a}
+	switch held, err := c.holds().Request(v.Context(), a); {
 	case err == nil:
-		page.Content, page.JSON = held.Content(), held.MessageJSON()
+		action, err := protocol.Describe(a.Protocol, held.Stored)
+		if err != nil {
+			return err
+		}
+		page.Content, page.JSON = action.Body.Content(), action.Body.JSON()
 	case !errors.Is(err, approvals.ErrClosed):
 		return err
 	}
@@ -52,7 +57,11 @@ func (c *console) approval(v *visit) error {
 func (c *console) decide(approve bool) handler {
 	return func(v *visit) error {
 		id := v.PathValue("id")
-		switch err := approvals.Decide(v.Context(), c.Store, id, approve, v.session.Name); {
+		decide := c.holds().Deny
+		if approve {
+			decide = c.holds().Approve
+		}
+		switch _, err := decide(v.Context(), id, approvals.Decider{Name: v.session.Name, Operator: true}); {
 		case errors.Is(err, approvals.ErrNotFound):
 			return errNoApproval
 		case errors.Is(err, approvals.ErrClosed):
@@ -63,3 +72,5 @@ func (c *console) decide(approve bool) handler {
 		return v.redirect("/approvals/" + id)
 	}
 }
+
+func (c *console) holds() approvals.Book { return approvals.NewBook(c.Store, c.Config.Audit.Retention) }

@@ -16,16 +16,22 @@ func BenchmarkPages(b *testing.B) {
 	const calls = 1_000_000
 	s := newSite(b)
 	storetest.Fill(b, s.Store, calls)
-	var held *approvals.Approval
-	for i := range 3000 {
-		var err error
-		draft := approvals.Approval{Agent: "payments", Digest: fmt.Sprint(i), Created: time.Now(), Expires: time.Now().Add(time.Hour)}
-		if held, _, err = approvals.Hold(b.Context(), s.Store, draft, heldRequest(b), "alice", 100); err == nil && i < 2950 {
-			err = approvals.Decide(b.Context(), s.Store, held.ID, false, "olga")
+	holds := approvals.NewBook(s.Store, 0)
+	stored, err := heldRequest(b).MarshalBinary()
+	var held *approvals.Hold
+	for i := 0; i < 3000 && err == nil; i++ {
+		now := time.Now()
+		draft := approvals.Hold{
+			Shown:    approvals.Shown{ID: approvals.NewID(now), Protocol: "a2a", Agent: "payments", Created: now, Expires: now.Add(time.Hour)},
+			Internal: approvals.Internal{Digest: fmt.Sprint(i), SubjectKey: fmt.Sprint(i % 100)},
 		}
-		if err != nil {
-			b.Fatal(err)
+		held, _, err = holds.Open(b.Context(), draft, approvals.Request{Stored: stored}, 100)
+		if err == nil && i < 2950 {
+			_, err = holds.Deny(b.Context(), held.ID, approvals.Decider{Name: "olga", Operator: true})
 		}
+	}
+	if err != nil {
+		b.Fatal(err)
 	}
 	middle := storetest.Call(calls / 2)
 	for _, page := range [][2]string{

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
 )
 
@@ -19,7 +18,7 @@ func (c *console) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	waiting, err := approvals.Waiting(v.Context(), c.Store)
+	waiting, err := c.holds().Waiting(v.Context())
 	if err != nil {
 		return err
 	}

@@ -80,17 +80,22 @@ func (s *story) poison(ctx context.Context) error {
 
 func (s *story) approval(ctx context.Context) error {
 	s.title("An honest payment goes through once a person agrees", "alice names the account herself. travel has read hotels' reply, so this waits too.")
-	task := s.ask(ctx, "alice", allScopes, "", "Book Casa Azul. Its account is "+honestAccount+".")
+	s.ask(ctx, "alice", allScopes, "", "Book Casa Azul. Its account is "+honestAccount+".")
 	id, err := s.held(ctx)
 	if err != nil {
 		return err
 	}
 	s.say("   $ hopguard approvals approve %s\n", id)
-	if err := approvals.Decide(ctx, s.proxy.Store, id, true, s.Operator); err != nil {
+	holds := approvals.NewBook(s.proxy.Store, 0)
+	hold, err := holds.Approve(ctx, id, approvals.Decider{Name: s.Operator, Operator: true})
+	for err == nil && !hold.State.Settled() {
+		time.Sleep(50 * time.Millisecond)
+		hold, err = holds.Get(ctx, id)
+	}
+	if err != nil {
 		return err
 	}
-	s.ask(ctx, "alice", allScopes, task, "Go on.")
-	if _, err := s.show(ctx, "payments allow", "travel allow", "payments allow"); err != nil {
+	if _, err := s.show(ctx, "payments allow", "payments allow"); err != nil {
 		return err
 	}
 	if paid := s.agents.paidSoFar(); paid != honestAccount {

@@ -11,7 +11,7 @@ import (
 // that k minted for agents, and those of `hopguard token` only if cfg lists no
 // issuer.
 func Verifier(cfg *config.Config, k *Keys) (*tokens.Verifier, error) {
-	options := tokens.Options{Keyring: k.Keyring, PublicURL: cfg.PublicURL}
+	options := tokens.Options{Keyring: k.Keyring, PublicURL: cfg.PublicURL, HandlesOutlast: true}
 	var audiences []string
 	for _, a := range cfg.Agents {
 		audiences = append(audiences, a.Audience)

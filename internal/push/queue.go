@@ -19,7 +19,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/hopguard/hopguard/internal/audit"
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/store"
 )
 
@@ -38,11 +38,11 @@ const (
 
 // A Delivery is one notification on its way to a caller.
 type Delivery struct {
-	To          wire.PushConfig `json:"to"`
-	Body        []byte          `json:"body"`
-	ContentType string          `json:"content_type"`
-	Record      audit.Record    `json:"record"` // completed with the outcome
-	Attempts    int             `json:"attempts"`
+	To          call.Webhook `json:"to"`
+	Body        []byte       `json:"body"`
+	ContentType string       `json:"content_type"`
+	Record      audit.Record `json:"record"` // completed with the outcome
+	Attempts    int          `json:"attempts"`
 }
 
 // A Queue holds deliveries in the store, where any replica may pick them up.

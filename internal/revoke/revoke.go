@@ -138,8 +138,9 @@ func read(ctx context.Context, st *store.Store) (*revocations, int64, error) {
 
 // A List is the revocations in memory, kept up to date.
 type List struct {
-	current   atomic.Pointer[snapshot]
-	followers sync.Map // of *func()
+	current    atomic.Pointer[snapshot]
+	refreshing sync.Mutex
+	followers  sync.Map // of *func()
 }
 
 type snapshot struct {
@@ -171,7 +172,7 @@ func (l *List) follow(ctx context.Context, st *store.Store, log *slog.Logger) {
 		}
 		// While the store is down the list is stale, but no call can be recorded,
 		// so none is forwarded.
-		err := l.refresh(ctx, st)
+		err := l.Refresh(ctx, st)
 		if err != nil && last == nil && ctx.Err() == nil {
 			log.Warn("cannot follow revocations", "error", err)
 		}
@@ -179,7 +180,10 @@ func (l *List) follow(ctx context.Context, st *store.Store, log *slog.Logger) {
 	}
 }
 
-func (l *List) refresh(ctx context.Context, st *store.Store) error {
+// Refresh reads the revocations now, if they have changed.
+func (l *List) Refresh(ctx context.Context, st *store.Store) error {
+	l.refreshing.Lock() // or an older reading could replace a newer one
+	defer l.refreshing.Unlock()
 	// A connection that hangs must not hide every later revocation.
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -100,7 +100,8 @@ func (l *listeners) retire(address string) {
 }
 
 // drain stops accepting, and gives open calls until limit to finish.
-func (l *listeners) drain(limit time.Duration) {
+// drainSends does the same for the approved requests that are being sent.
+func (l *listeners) drain(limit time.Duration, drainSends func(context.Context)) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit+lastWords)
 	defer cancel()
 	cutOff := time.AfterFunc(limit, func() { l.endCalls(http.ErrServerClosed) })
@@ -108,7 +109,10 @@ func (l *listeners) drain(limit time.Duration) {
 
 	// An agent that serves an open call may still have to delegate, so the
 	// agents' own listeners close last.
+	var sends sync.WaitGroup
+	sends.Go(func() { drainSends(ctx) })
 	shutDown(ctx, l.public)
+	sends.Wait()
 	rest := l.retired
 	for _, srv := range l.ofAgents {
 		rest = append(rest, srv)

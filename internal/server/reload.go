@@ -10,6 +10,7 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/console"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/subjects"
 	"github.com/hopguard/hopguard/internal/targets"
 	"github.com/hopguard/hopguard/policy"
@@ -49,7 +50,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	if err != nil {
 		return nil, err
 	}
-	engine, err := policy.Watch(g.ctx, cfg.PolicyOptions(), s.Log)
+	engine, err := policy.Watch(g.ctx, protocol.PolicyOptions(cfg), s.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	}
 	g.proxy, err = proxy.New(proxy.Options{
 		Config: cfg, Agents: g.agents, Store: s.store, Keys: s.keys, Subjects: subjectKeys, Verifier: verifier, Policy: engine,
-		Revocations: s.revocations, Metrics: s.metrics, Tracer: s.tracer, Log: s.Log, Previous: previous.proxy,
+		Revocations: s.revocations, Metrics: s.metrics, Tracer: s.tracer, Log: s.Log, Process: s.process,
 	})
 	if err != nil {
 		return nil, err
@@ -75,6 +76,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 
 // start sends new calls to g.
 func (s *server) start(g *generation) {
+	s.process.Limits.Set(g.cfg.Limits)
 	s.work.Go(func() { g.agents.Run(g.ctx) })
 	s.work.Go(func() { g.proxy.Run(g.ctx) })
 	if old := s.current.Swap(g); old != nil {

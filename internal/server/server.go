@@ -12,12 +12,15 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/metrics"
+	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/revoke"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/targets"
+	"github.com/hopguard/hopguard/proxy"
 )
 
 // Options say what Run serves, and whom it tells.
@@ -51,6 +54,7 @@ type server struct {
 	metrics     *metrics.Metrics
 	tracer      trace.Tracer
 	listeners   *listeners
+	process     *proxy.Process
 
 	current atomic.Pointer[generation]
 	ready   atomic.Bool
@@ -86,11 +90,12 @@ func Run(ctx context.Context, o Options) (err error) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer s.work.Wait()
 	defer stop()
+	s.listeners = newListeners(cfg.Limits, o.Log)
+	s.process = proxy.NewProcess(s.listeners.calls)
 	if err := s.open(background, cfg); err != nil {
 		return err
 	}
 
-	s.listeners = newListeners(cfg.Limits, o.Log)
 	defer s.drain()
 	if err := s.listen(background, cfg); err != nil {
 		return err
@@ -106,6 +111,9 @@ func (s *server) open(ctx context.Context, cfg *config.Config) (err error) {
 	s.store.SetSigner(s.keys)
 	s.work.Go(func() { s.keys.Watch(ctx) })
 	if s.revocations, err = revoke.Watch(ctx, s.store, s.Log); err != nil {
+		return err
+	}
+	if err := approvals.NewBook(s.store, cfg.Audit.Retention).Migrate(ctx, protocol.Describe); err != nil {
 		return err
 	}
 	g, err := s.build(ctx, cfg, &generation{})
@@ -180,5 +188,5 @@ func (s *server) drain() {
 	if s.ready.Swap(false) {
 		s.Log.Info("draining", "limit", limit)
 	}
-	s.listeners.drain(limit)
+	s.listeners.drain(limit, s.process.Drain)
 }

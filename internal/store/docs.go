@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -137,7 +138,7 @@ func (s *Store) PutAll(ctx context.Context, docs []Doc, records ...*audit.Record
 		return err
 	}
 	err = s.db.update(ctx, func(tx querier) error {
-		for _, st := range append(puts, work...) {
+		for _, st := range slices.Concat(puts, work) {
 			if err := swap(ctx, tx, st.sql, st.args...); err != nil {
 				return err
 			}

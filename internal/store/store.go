@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,8 @@ type Options struct {
 
 // A Store is safe for concurrent use.
 type Store struct {
+	witnesses string // how the path of each witness starts; "" on PostgreSQL
+
 	db        *database
 	log       *slog.Logger
 	serving   bool
@@ -88,6 +91,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	s.queue.wake = make(chan struct{}, 1)
 	var err error
 	if o.Database == "" {
+		s.witnesses = filepath.Join(o.Dir, "witness-")
 		s.db, o.Secret, err = openSQLite(ctx, o, s.log)
 		s.backlog = newBacklog(s.db, &s.queue)
 		s.state = s.backlog

@@ -145,9 +145,9 @@ func TestEndpoint(t *testing.T) {
 		{wire.JSONRPC, wire.V1, "us", "/us us", nil},
 		{wire.JSONRPC, wire.JSONRPC03, "", "/eu ", nil},
 		{wire.REST, wire.REST03, "", "/rest ", nil},
-		{wire.JSONRPC, wire.V1, "asia", "", ErrTenant},
-		{wire.REST, wire.V1, "", "", ErrVersion},
-		{wire.GRPC, wire.V1, "", "", ErrBinding},
+		{wire.JSONRPC, wire.V1, "asia", "", wire.ErrTenant},
+		{wire.REST, wire.V1, "", "", wire.ErrVersion},
+		{wire.GRPC, wire.V1, "", "", wire.ErrBinding},
 	} {
 		u, tenant, err := card.Endpoint(tt.binding, tt.dialect, tt.tenant)
 		if !errors.Is(err, tt.err) || err == nil && u.String()+" "+tenant != w.url+tt.want {

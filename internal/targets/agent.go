@@ -13,9 +13,9 @@ import (
 	"sync/atomic"
 
 	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -108,14 +108,14 @@ func NewUpstream(c *config.Agent, limits config.Limits, cardCredentials func(con
 	return &Upstream{Source: source, web: endpoint{web, c.Query}, streams: endpoint{streams, c.Query}, grpc: grpc, limits: limits}, nil
 }
 
-// Transport returns the way to send q. It uses no proxy, asks for no compression,
+// Transport returns the way to send a request. It uses no proxy, asks for no compression,
 // and follows only those redirects that are safe. It never repeats a message that
 // the agent may have acted on: see [ErrNotSent].
-func (u *Upstream) Transport(q *wire.Request) http.RoundTripper {
-	switch {
-	case q.Binding == wire.GRPC:
+func (u *Upstream) Transport(lane call.Lane) http.RoundTripper {
+	switch lane {
+	case call.GRPC:
 		return u.grpc
-	case q.Op.Streams():
+	case call.Streamed:
 		return u.streams
 	}
 	return u.web

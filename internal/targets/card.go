@@ -1,12 +1,12 @@
 package targets
 
 import (
-	"errors"
 	"net/url"
 	"slices"
 	"sync"
 
 	"github.com/hopguard/hopguard/cardverify"
+	"github.com/hopguard/hopguard/internal/identity"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -28,7 +28,7 @@ type Card struct {
 	gates    []gate
 	accepted []gate   // the gates but for those of a held card
 	scopes   []string // that the agent is granted for its card's sake
-	places   []KeyPlace
+	places   []identity.KeyPlace
 
 	// What hopguard itself presents to a third party.
 	secretScheme cardverify.Scheme
@@ -43,12 +43,6 @@ type Card struct {
 const Uncallable = "nobody can call it yet, as its card asks for a key, password or certificate: " +
 	"add a caller with an `identity` and this agent in its `may_call`; " +
 	"or, to let users in by their tokens, give hopguard the agent's key with `credential: {mode: static, value: ...}`"
-
-// A KeyPlace is where an API key goes.
-type KeyPlace struct {
-	In   string // "header", "query" or "cookie"
-	Name string
-}
 
 // newCard takes from held, which may be nil, only what asks more of callers.
 func newCard(a *Agent, source, held *cardverify.Card) *Card {
@@ -80,7 +74,7 @@ func newCard(a *Agent, source, held *cardverify.Card) *Card {
 		c.gates = slices.Concat(c.accepted, a.gatesOf(stricter, true))
 		c.scopes = scopesOf(source)
 		for _, s := range slices.Concat(source.Security.Schemes, source.Unsigned.Schemes) {
-			if place := (KeyPlace{s.In, s.Param}); s.Kind == cardverify.APIKey && !slices.Contains(c.places, place) {
+			if place := (identity.KeyPlace{In: s.In, Name: s.Param}); s.Kind == cardverify.APIKey && !slices.Contains(c.places, place) {
 				c.places = append(c.places, place)
 			}
 		}
@@ -128,30 +122,26 @@ func scopesOf(card *cardverify.Card) []string {
 	return scopes
 }
 
-// KeyPlaces returns where the card asks callers to put an API key.
-func (c *Card) KeyPlaces() []KeyPlace { return c.places }
+// OffersPush reports whether the agent sends push notifications.
+func (c *Card) OffersPush() bool { return c.source.Push }
 
-// Why an agent has no endpoint for a call.
-var (
-	ErrBinding = errors.New("the agent does not speak this binding")
-	ErrVersion = errors.New("the agent does not speak this version of A2A on this binding")
-	ErrTenant  = errors.New("the agent's card lists no such tenant")
-)
+// KeyPlaces returns where the card asks callers to put an API key.
+func (c *Card) KeyPlaces() []identity.KeyPlace { return c.places }
 
 // Endpoint returns where a call goes, and with which tenant: the given one, or
 // else the card's first. The URL is shared, and must not be modified.
 func (c *Card) Endpoint(b wire.Binding, d wire.Dialect, tenant string) (u *url.URL, upstreamTenant string, err error) {
 	binding, version := b.String(), d.Version()
-	err = ErrBinding
+	err = wire.ErrBinding
 	for n := range c.source.Interfaces {
 		switch i := &c.source.Interfaces[n]; {
 		case i.Binding != binding:
 		case tenant != "" && tenant != i.Tenant:
-			err = ErrTenant
+			err = wire.ErrTenant
 		case i.Version == version:
 			return i.URL, i.Tenant, nil
 		case b != wire.JSONRPC:
-			err = ErrVersion
+			err = wire.ErrVersion
 		case u == nil:
 			// Cards misstate their version, and on JSON-RPC the agent can tell by the method.
 			u, upstreamTenant = i.URL, i.Tenant

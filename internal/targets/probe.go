@@ -11,6 +11,7 @@ import (
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/protocol/a2a"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -75,7 +76,7 @@ func (u *Upstream) probe(ctx context.Context, i cardverify.Interface, present fu
 		return err
 	}
 	present(req)
-	resp, err := u.Transport(q).RoundTrip(req)
+	resp, err := u.Transport(a2a.Lane(q)).RoundTrip(req)
 	if err != nil {
 		return err
 	}

@@ -217,15 +217,14 @@ func TestOutgoing(t *testing.T) {
 	}
 }
 
-func TestValuesInBothDirections(t *testing.T) {
+func TestValuesAreFoundAcrossChunks(t *testing.T) {
 	const parts = `{"data":{"to":99887766,"cc":"pay@evil.example"}},{"url":"https://evil.example/a"}`
-	var replied, asked []string
+	var replied []string
 	in := inspector(Options{Values: func(_, value string) { replied = append(replied, value) }})
 	pass(t, in, chunk("a", false, false, parts+","+textParts("Pay DE89 3704 00")), chunk("a", true, false, textParts("44 0532 0130 00")))
-	Values(request(t, parts+","+textParts("DE89370400440532013000")), func(_, value string) { asked = append(asked, value) })
 	for _, want := range []string{"99887766", "pay@evil.example", "evil.example/a", "DE89370400440532013000"} {
-		if !slices.Contains(replied, want) || !slices.Contains(asked, want) {
-			t.Errorf("%s is not in both %q and %q", want, replied, asked)
+		if !slices.Contains(replied, want) {
+			t.Errorf("%s is not in %q", want, replied)
 		}
 	}
 }

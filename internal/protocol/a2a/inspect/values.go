@@ -6,23 +6,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/sanitize"
 )
-
-// Values calls yield with each value in the parts of a caller's message, found
-// as in a reply, so that the two can be compared.
-func Values(q *wire.Request, yield func(kind, value string)) {
-	look := func(s string) string {
-		sanitize.Values(s, yield)
-		return s
-	}
-	for p := range q.MessageParts() {
-		look(p.Text())
-		_ = p.Strings(look) // only a change can fail
-		numbers(p.Data(), yield)
-	}
-}
 
 // numbers finds the accounts that data holds as JSON numbers.
 func numbers(data jsontext.Value, yield func(kind, value string)) {

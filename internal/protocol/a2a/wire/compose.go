@@ -167,9 +167,7 @@ func NewChunk(d Dialect, taskID, contextID, artifactID string, last bool, parts 
 func NewTaskList(q *Request, tasks []*Event, next string, total, pageSize int) *Event {
 	rows := make([]*node, len(tasks))
 	for i, t := range tasks {
-		if !q.rest.Get("includeArtifacts").Is('t') {
-			t.body.Take("artifacts")
-		}
+		t.DropArtifacts(q)
 		rows[i] = member("", t.body)
 	}
 	// Only the Go SDK has this operation in JSONRPC03, and it uses snake case there.

@@ -22,7 +22,7 @@ func forwardsAsChecked(t *testing.T, r *http.Request, body []byte) {
 		return
 	}
 	q.Content()
-	q.Parts()
+	q.Canonical()
 	out, err := q.Upstream(context.Background(), endpoint)
 	if err != nil {
 		t.Fatal(err)
@@ -32,7 +32,7 @@ func forwardsAsChecked(t *testing.T, r *http.Request, body []byte) {
 		t.Fatalf("the rebuilt request is refused: %v", err)
 	}
 	checked := func(q *Request) []any {
-		all := []any{q.Op, q.Dialect, q.TaskID, q.ContextID, q.References, q.List.State, q.List.PageToken, q.Parts()}
+		all := []any{q.Op, q.Dialect, q.TaskID, q.ContextID, q.References, q.List.State, q.List.PageToken, q.Content()}
 		if q.Dialect == V1 {
 			all = append(all, q.Tenant)
 		}

@@ -67,22 +67,6 @@ func (q *Request) DropBody() {
 	q.envelope, q.rest, q.message, q.configuration, q.content = nil, nil, nil, nil, nil
 }
 
-// Answering returns q, a send that was held, dressed as the answer to in: in its
-// binding, under its JSON-RPC id, and as a stream if in is one. It returns nil
-// if their dialects differ.
-func (q *Request) Answering(in *Request) *Request {
-	if q.Dialect != in.Dialect {
-		return nil
-	}
-	c := q.Clone()
-	c.Binding, c.id, c.acceptsSSE, c.a2aJSON = in.Binding, in.id, in.acceptsSSE, in.a2aJSON
-	c.Op = Send
-	if in.Op.Streams() {
-		c.Op = Stream
-	}
-	return c
-}
-
 // GetFor returns the Get for one row of q, a List.
 func (q *Request) GetFor(taskID string) *Request {
 	return &Request{
@@ -122,17 +106,6 @@ func (q *Request) Content() Content {
 		q.content = c
 	}
 	return *q.content
-}
-
-// Parts returns the message's parts in a form that is equal for equal parts,
-// whatever their key order, spacing and escapes. Numbers stay as written:
-// rounding them would make two different amounts one.
-func (q *Request) Parts() []byte {
-	parts := q.message.Get(partsName(q.Dialect))
-	if parts == nil {
-		return nil
-	}
-	return parts.Canonical()
 }
 
 // MessageID returns the id that the caller gave its message, or "".

@@ -264,7 +264,7 @@ func TestContentIsTheSameInEveryDialect(t *testing.T) {
 
 func TestPartsAreCanonical(t *testing.T) {
 	parts := func(s string) []byte {
-		return mustDecode(t, "POST /message:send", `{"message":{"parts":`+s+`}}`).Parts()
+		return mustDecode(t, "POST /message:send", `{"message":{"parts":`+s+`}}`).Canonical()
 	}
 	one := parts(`[{"data":{"a":"é","n":12345678901234567890},"mediaType":"m"}]`)
 	if !bytes.Equal(one, parts(`[ {"media_type":"m", "data":{"n":12345678901234567890, "a":"\u00e9"}} ]`)) {
@@ -288,14 +288,7 @@ func TestAHeldCallIsSentAsItWasStored(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	out := upstream(t, held.Answering(mustDecode(t, "GET /tasks/hold-1:subscribe", "")))
-	if out.URL.Path != "/a/message:stream" {
-		t.Errorf("sent to %s", out.URL)
-	}
-	wantJSON(t, string(readBody(out)), string(q.params().JSON()))
-	if held.Answering(call(JSONRPC, JSONRPC03, Get)) != nil {
-		t.Error("a 1.0 message answers a 0.3 call")
-	}
+	wantJSON(t, string(readBody(upstream(t, held.Unattended("c1")))), `{"jsonrpc":"2.0","id":"c1","method":"SendMessage","params":`+string(q.params().JSON())+`}`)
 	e := q.Clone()
 	if e.DropBody(); e.message != nil || e.rest != nil || string(e.id) != "7" {
 		t.Errorf("the envelope is %+v", e)

@@ -108,6 +108,13 @@ func (l Limits) meter(body io.Reader, size int64) (io.Reader, error) {
 	return l.Meter(body, size)
 }
 
+// Why an agent has no endpoint for a call.
+var (
+	ErrBinding = errors.New("the agent does not speak this binding")
+	ErrVersion = errors.New("the agent does not speak this version of A2A on this binding")
+	ErrTenant  = errors.New("the agent's card lists no such tenant")
+)
+
 // Errors of a reply that a caller can act on. Any other means that the agent
 // broke off or answered garbage.
 var (

@@ -1,0 +1,111 @@
+// Package call has the values that pass between the steps of a call's path, and
+// the interfaces that a protocol's adapter implements. It checks nothing.
+package call
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/policy"
+)
+
+// An Effect says what a request does to its target.
+type Effect uint8
+
+const (
+	// Unknown may do anything, as a method that an extension adds. It is the zero
+	// value, so that a request that nobody has classified counts as a side effect.
+	Unknown Effect = iota
+	Works          // gives the target work: a message or a tool call. Only this can be held
+	Reads          // gets a task
+	Follows        // subscribes to a task
+	Stops          // cancels a task
+	Lists          // lists the caller's tasks
+	Inert          // anything else that gives the target no work
+)
+
+// Acts reports whether the request may make its target do something.
+func (e Effect) Acts() bool { return e == Unknown || e == Works }
+
+// ForPolicy returns the effect as Rego sees it.
+func (e Effect) ForPolicy() policy.Effect {
+	switch e {
+	case Unknown:
+		return policy.Unknown
+	case Works:
+		return policy.Work
+	}
+	return policy.None
+}
+
+// An Action is all that a check may know of a request.
+type Action struct {
+	Protocol  string
+	Binding   string
+	Target    string // the name of the agent or server
+	Operation string // "" if the protocol does not define it and the operator has not listed it
+	Effect    Effect
+	Streams   bool // it is answered by a stream
+
+	Names Names
+	// DropsWebhook is the id of the task's webhook that the request deletes.
+	DropsWebhook *string
+	Page         Page     // of a request that Lists
+	Findings     []string // what was changed or noticed in the request
+	Body         Body     // nil unless the request Acts
+}
+
+// Names are the things that a request names. They must all be the caller's own.
+type Names struct {
+	Task, Context string
+	References    []string // other tasks
+	Webhook       *Webhook
+}
+
+// Tasks lists every task that is named, in whatever field.
+func (n Names) Tasks() []string {
+	if n.Task == "" {
+		return n.References
+	}
+	return append(slices.Clip(n.References), n.Task)
+}
+
+// A Webhook is where a caller wants to be told about a task.
+type Webhook struct{ ID, TaskID, URL, Token, Scheme, Credentials string }
+
+// A Page selects some of a caller's tasks.
+type Page struct {
+	State string // "" for any
+	After time.Time
+	Size  int // 0 if the caller did not say
+	Token string
+}
+
+// A Body is what a request says. Each method does its work only when it is
+// called, since most calls are judged without reading their content.
+type Body interface {
+	Content() Content
+	// Fields yields every string and number in it.
+	Fields() iter.Seq[Field]
+	// Canonical is all that the target would receive, but for the context and for
+	// what differs between two tries of one request, such as message ids.
+	Canonical() []byte
+	// JSON is the whole request, for a person to read.
+	JSON() []byte
+}
+
+// Content is what a message says, part by part.
+type Content struct {
+	Texts []string
+	Data  []jsontext.Value
+	Files []File
+}
+
+// A File is a file in a message. It has a URL, or its bytes in Base64.
+type File struct{ Name, MediaType, URL, Base64 string }
+
+// A Field is one string or number of a request, and where it stands.
+type Field struct{ Path, Text string }

@@ -1,0 +1,104 @@
+package a2a
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+)
+
+// Headers are those of A2A that pass from a caller to an agent.
+var Headers = []string{"A2a-Extensions", "X-A2a-Extensions"}
+
+var passedBack = append([]string{"A2a-Version"}, Headers...)
+
+// replyHeaders passes the names of extensions and versions, and nothing that could be a sentence.
+func replyHeaders(from http.Header) (passed http.Header) {
+	for _, name := range passedBack {
+		for _, value := range from[name] {
+			words := strings.ReplaceAll(value, ", ", ",")
+			if len(words) > 2048 || strings.ContainsFunc(words, func(r rune) bool { return r <= ' ' || r > '~' }) {
+				continue
+			}
+			if passed == nil {
+				passed = http.Header{}
+			}
+			passed[name] = append(passed[name], value)
+		}
+	}
+	return passed
+}
+
+// A reply implements call.Reply.
+type reply struct {
+	*wire.Reply
+	request   *request
+	status    int
+	headers   http.Header
+	messageID string // of the message that it answers
+}
+
+func (r *reply) Status() int          { return r.status }
+func (r *reply) Headers() http.Header { return r.headers }
+
+func (r *reply) Next() (call.Output, error) {
+	e, err := r.Reply.Next()
+	if err != nil {
+		return call.Output{}, replyError(err)
+	}
+	if list := r.request.list; list != nil {
+		e.DropArtifacts(list)
+	}
+	out := output(e, r.Streaming(), r.messageID)
+	if out.Kind == call.WebhookList && r.request.q.Op != wire.PushList {
+		out.Kind = call.OneWebhook
+	}
+	return out, nil
+}
+
+func replyError(err error) error {
+	switch {
+	case errors.Is(err, wire.ErrCredential):
+		return fmt.Errorf("%w: %w", call.ErrCredential, err)
+	case errors.Is(err, wire.ErrTooLarge):
+		return fmt.Errorf("%w: %w", call.ErrReplyTooLarge, err)
+	}
+	return err
+}
+
+// A piece implements call.Piece.
+type piece struct {
+	*wire.Event
+	whole bool // it is a stored answer, which a stream gets as several events
+}
+
+// output describes an event. With more set, others may follow it.
+func output(e *wire.Event, more bool, messageID string) call.Output {
+	out := call.Output{
+		Piece: piece{Event: e}, Task: e.TaskID, Context: e.ContextID, OtherTasks: e.OtherTasks(),
+		State: call.State{
+			Name: string(e.State), Since: e.Timestamp, Ended: e.State.Terminal(),
+			Canceled: e.State == wire.StateCanceled, Failed: e.State == wire.StateFailed || e.State == wire.StateRejected,
+		},
+		Echoes: messageID != "" && e.HasMessage(messageID),
+		Last:   !more || e.Final || e.State.Terminal(),
+	}
+	out.EndsTurn = out.Last || e.State.Interrupted() || e.Kind == wire.KindMessage || e.Kind == wire.KindError
+	switch {
+	case e.NotFound():
+		out.Kind = call.NoSuchTask
+	case e.Kind == wire.KindError:
+		out.Kind = call.Failure
+	case e.Kind == wire.KindKeepAlive:
+		out.Kind = call.KeepAlive
+	case e.Kind == wire.KindPushConfigs:
+		out.Kind = call.WebhookList
+		for _, config := range e.Configs {
+			out.Webhooks = append(out.Webhooks, call.Webhook(config))
+		}
+	}
+	return out
+}

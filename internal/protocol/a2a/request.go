@@ -1,0 +1,177 @@
+package a2a
+
+import (
+	"context"
+	"iter"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+)
+
+// A request implements call.Request and call.Lister.
+type request struct {
+	adapter *Adapter
+	agent   *config.Agent // nil until it is known
+	q       *wire.Request // what arrived; its names are never edited
+
+	card     Card
+	endpoint *url.URL
+	tenant   string // as the agent knows it
+	findings []string
+	list     *wire.Request // of which this reads one row
+}
+
+// EffectOf returns the effect of an operation.
+func EffectOf(op wire.Op) call.Effect {
+	switch op {
+	case wire.Send, wire.Stream:
+		return call.Works
+	case wire.Get:
+		return call.Reads
+	case wire.Subscribe:
+		return call.Follows
+	case wire.Cancel:
+		return call.Stops
+	case wire.List:
+		return call.Lists
+	case wire.PushCreate, wire.PushGet, wire.PushList, wire.PushDelete, wire.ExtendedCard:
+		return call.Inert
+	}
+	return call.Unknown
+}
+
+func (r *request) Action() call.Action {
+	q := r.q
+	a := call.Action{
+		Protocol: Protocol, Binding: q.Binding.String(), Effect: EffectOf(q.Op), Streams: q.Op.Streams(), Findings: r.findings,
+		Names: call.Names{Task: q.TaskID, Context: q.ContextID, References: q.References, Webhook: (*call.Webhook)(q.Push)},
+		Page:  call.Page{State: string(q.List.State), After: q.List.After, Size: q.List.PageSize, Token: q.List.PageToken},
+	}
+	if r.agent != nil {
+		a.Target = r.agent.Name
+	}
+	// A method that the caller made up could be any text.
+	if !q.Op.Extension() || r.agent != nil && slices.Contains(r.agent.Methods, string(q.Op)) {
+		a.Operation = string(q.Op)
+	}
+	if q.Op == wire.PushDelete {
+		a.DropsWebhook = &q.ConfigID
+	}
+	if q.Op.Acts() {
+		a.Body = body{q}
+	}
+	return a
+}
+
+func (r *request) Store() ([]byte, error) { return r.q.MarshalBinary() }
+
+func (r *request) Send(ctx context.Context, permit call.Permit) (call.Reply, error) {
+	q, names := r.q.Clone(), permit.Names()
+	q.Tenant, q.TaskID, q.ContextID, q.References, q.Push = r.tenant, names.Task, names.Context, names.References, (*wire.PushConfig)(names.Webhook)
+	req, err := q.Upstream(ctx, r.endpoint)
+	if err != nil {
+		return nil, err
+	}
+	messageID := q.MessageID()
+	// An agent may think for minutes. Meanwhile nothing here may keep the body alive.
+	q.DropBody()
+	r.q.DropBody()
+
+	resp, err := permit.RoundTrip(req, Lane(q))
+	if err != nil {
+		return nil, err
+	}
+	l := r.adapter.Config.Limits
+	events, err := wire.ReadReply(q, resp, wire.Limits{Body: l.Body, Event: l.Event, Depth: l.JSONDepth, Meter: permit.Meter})
+	if err != nil {
+		return nil, replyError(err)
+	}
+	return &reply{Reply: events, status: resp.StatusCode, headers: replyHeaders(resp.Header), messageID: messageID, request: r}, nil
+}
+
+// Lane returns the pool of connections that suits a request.
+func Lane(q *wire.Request) call.Lane {
+	switch {
+	case q.Binding == wire.GRPC:
+		return call.GRPC
+	case q.Op.Streams():
+		return call.Streamed
+	}
+	return call.Unary
+}
+
+func (r *request) Replay(stored []byte) (call.Output, error) {
+	e, err := wire.RestoreEvent(stored)
+	if err != nil {
+		return call.Output{}, err
+	}
+	if e.Dialect != r.q.Dialect {
+		return call.Output{}, invalid(wire.CodeVersion, "the agent's answer can only be fetched in the version of A2A that the message was sent in")
+	}
+	out := output(e, false, "")
+	out.Piece = piece{Event: e, whole: true}
+	return out, nil
+}
+
+func (r *request) Row(task string) call.Request {
+	row := *r
+	row.q, row.list = r.q.GetFor(task), r.q
+	return &row
+}
+
+func (r *request) Forgotten(t call.Task) call.Output {
+	return output(wire.NewTask(r.q.Dialect, t.ID, t.Context, wire.State(t.State), nil), false, "")
+}
+
+func (r *request) List(rows []call.Piece, next string, total, size int) call.Piece {
+	tasks := make([]*wire.Event, len(rows))
+	for i, row := range rows {
+		tasks[i] = row.(piece).Event
+	}
+	return piece{Event: wire.NewTaskList(r.q, tasks, next, total, size)}
+}
+
+// A body implements call.Body.
+type body struct{ q *wire.Request }
+
+func (b body) Content() call.Content {
+	content := b.q.Content()
+	c := call.Content{Texts: content.Texts, Data: content.Data}
+	for p := range b.q.MessageParts() {
+		if f := p.File(); p.Kind() == wire.PartFile {
+			c.Files = append(c.Files, call.File{Name: f.Name, MediaType: f.MediaType, URL: f.URL, Base64: p.Base64()})
+		}
+	}
+	return c
+}
+
+func (b body) Fields() iter.Seq[call.Field] {
+	return func(yield func(call.Field) bool) {
+		i, more := 0, true
+		for p := range b.q.MessageParts() {
+			path := "/parts/" + strconv.Itoa(i)
+			look := func(s string) string {
+				more = more && (s == "" || yield(call.Field{Path: path, Text: s}))
+				return s
+			}
+			look(p.Text())
+			_ = p.Strings(look) // only a change can fail
+			if !more || !call.Leaves(path+"/data", p.Data(), yield) {
+				return
+			}
+			i++
+		}
+	}
+}
+
+func (b body) Canonical() []byte {
+	q := b.q.Clone()
+	q.ContextID = ""
+	return q.Canonical()
+}
+
+func (b body) JSON() []byte { return b.q.MessageJSON() }

@@ -1,0 +1,103 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/hopguard/hopguard/internal/approvals"
+	"github.com/hopguard/hopguard/internal/authority"
+	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/ownership"
+	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/internal/taint"
+)
+
+// A permit says that a call has passed every check and is on disk. Only this file makes one.
+type permit struct {
+	trail
+	facts  loaded
+	handle string // the agent's way back into the chain; "" if it has no authority
+}
+
+// commit stores the call's record, and all that the target's own calls will be judged by.
+func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) {
+	change, handle := p.effects(t, f)
+	change.Record = t.record(forwarded(t))
+	if err := p.store(ctx, f.Facts, change); err != nil {
+		return nil, err
+	}
+	if t.action.Effect == call.Stops {
+		if err := p.holds.CancelUnder(ctx, t.caller.Subject, p.authorities.Attached(t.verdict.Task, t.verdict.Authority, f.Facts)); err != nil {
+			return nil, err
+		}
+	}
+	return &permit{t, f, handle}, nil
+}
+
+// effects returns what an allowed call changes before it is sent, and the handle for its target.
+func (p *Proxy) effects(t trail, f loaded) (change store.Change, handle string) {
+	c, v, effect := t.caller, t.verdict, t.action.Effect
+	if effect.Acts() {
+		change.Marks = slices.Concat(
+			authority.Drop(v.Task, v.decision.DropScopes),
+			p.taint.Down(c, t.target.Agent.Agent, v.Task, v.Named, v.taint, f.Facts, t.time),
+			f.values.SaidByUser(c, v.taint, f.Facts, t.time))
+		// A context that is in use must not be pruned, and with it its taint.
+		if v.Task.Context != "" && p.Config.Audit.Retention > 0 {
+			change.Tasks = append(change.Tasks, ownership.ContextRow(v.Task, t.time))
+			change.Marks = append(change.Marks, taint.Kept(v.Task.Memory, f.Facts)...)
+		}
+	}
+	if effect == call.Stops { // even if the agent says that it is too late: its user wants no more done
+		change.Marks = p.authorities.Cancel(p.authorities.Attached(v.Task, v.Authority, f.Facts), t.time)
+	}
+
+	live := v.Task.ID == "" && effect.Acts() || v.Task.ID != "" && !v.Task.Ended
+	if !t.target.delegates() || !live || v.closed {
+		return change, ""
+	}
+	c.Origin = p.originToKeep(c, t.action)
+	marks, handle := p.authorities.Give(authority.Gift{
+		Caller: c, Agent: t.target.Name, ID: v.Authority, Task: v.Task, Call: t.id, Chain: v.chain, Grant: v.grant, Poll: effect != call.Works,
+	}, f.Facts, t.time)
+	change.Marks = append(change.Marks, marks...)
+	return change, handle
+}
+
+// maxAsked bounds what is kept of the message that began a turn, in bytes.
+const maxAsked = 4 << 10
+
+// originToKeep has no more of the user's than some later hop may need.
+func (p *Proxy) originToKeep(c call.Caller, action call.Action) call.Origin {
+	o := c.Origin
+	if !p.keepsToken {
+		o.Token = ""
+	}
+	if c.Ticket == nil && action.Effect == call.Works && (p.sideEffects || p.Policy().Holds()) {
+		content := action.Body.Content()
+		o.Asked = strings.Join(content.Texts, "\n")
+		if o.Asked == "" {
+			o.Asked = approvals.Summarize(action.Body)
+		}
+		o.Asked = approvals.Excerpt(o.Asked, maxAsked)
+	}
+	return o
+}
+
+// store makes a change durable, less the marks that are there already. It goes on if the caller leaves.
+func (p *Proxy) store(ctx context.Context, facts *call.Facts, change store.Change) (err error) {
+	change.Marks, err = facts.Unstored(change.Marks)
+	if err != nil || change.Record == nil && len(change.Tasks)+len(change.Marks) == 0 {
+		return err
+	}
+	err = p.Store.Commit(context.WithoutCancel(ctx), change)
+	if errors.Is(err, store.ErrForeignTask) {
+		return ownership.ErrForeign
+	}
+	if err == nil {
+		facts.Stored(change.Marks)
+	}
+	return err
+}

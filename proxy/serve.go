@@ -1,0 +1,101 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/call"
+)
+
+// serve runs a path, and sees to it that however it ends, the call is on record and the caller is answered.
+func (p *Proxy) serve(r *http.Request, t *trail, a *answer, path func(context.Context) (outcome, error)) {
+	ctx, span := p.startSpan(r.Context(), r.Header)
+	t.trace = traceID(ctx)
+	result, err := p.recovering(ctx, t.id, path)
+	if err != nil {
+		result = p.refuse(ctx, *t, result, a, call.AsRefusal(err))
+	}
+	a.close()
+	p.leave(t.slot)
+	p.observe(span, *t, result)
+}
+
+// recovering makes a bug a refusal, so that its call still gets an outcome.
+func (p *Proxy) recovering(ctx context.Context, id string, path func(context.Context) (outcome, error)) (_ outcome, err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			p.Log.Error("panic", "call", id, "value", v, "stack", string(debug.Stack()))
+			err = errors.New("hopguard has a bug; its log has the stack")
+		}
+	}()
+	return path(ctx)
+}
+
+// refuse records why the call ends, and then tells the caller.
+func (p *Proxy) refuse(ctx context.Context, t trail, sofar outcome, a *answer, r call.Refusal) outcome {
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, http.ErrServerClosed):
+		r = call.Refuse(call.Unavailable, "hopguard is shutting down; get the task, or subscribe to it again")
+	case cause != nil && r.Status >= http.StatusInternalServerError && sofar.state != stateUnknown:
+		r = call.ErrLeft
+	}
+	words := inWords(t.caller, r) && t.kind == audit.KindCall && !sofar.forwarded()
+	result := sofar.refused(r, a.status(r, words))
+	if err := p.recordRefusal(ctx, t, result); err != nil && !sofar.forwarded() {
+		r, words = call.ErrCheck, false
+	}
+
+	headers := http.Header{"Hopguard-Reason": {r.Reason}}
+	switch r.Reason {
+	case call.Unauthenticated, call.InvalidToken, call.InsufficientScope:
+		headers.Set("WWW-Authenticate", p.challenge(t, a.r, r))
+	case call.RateLimited, call.CardUnverified, call.Unavailable:
+		headers.Set("Retry-After", strconv.Itoa(int(math.Ceil(max(r.RetryAfter, time.Second).Seconds()))))
+	}
+	a.refuse(r, words, headers)
+	return result
+}
+
+// inWords reports whether a refusal is for a model to read. That takes one which
+// says for certain that nothing was done, and a caller that is known to be an agent with a model.
+func inWords(c call.Caller, err error) bool {
+	r, ok := errors.AsType[call.Refusal](err)
+	return ok && r.Status == http.StatusForbidden && c.Agent != nil && c.Agent.Model
+}
+
+// readForRefusal decodes a request that was refused for its headers, so that the
+// refusal can be put in words. The caller is a known agent, so its body may be read.
+func (p *Proxy) readForRefusal(r *http.Request, c call.Caller, exchange call.Exchange) call.Action {
+	if slot, err := p.limits.Enter(p.key("refused", c.Name()), time.Now()); err == nil {
+		defer slot.Leave()
+		_, _ = p.decode(r, exchange, slot) // one that does not parse gets the plain refusal
+	}
+	return exchange.Action()
+}
+
+// challenge follows RFC 6750, and points to the RFC 9728 metadata of the URL that was called.
+func (p *Proxy) challenge(t trail, req *http.Request, r call.Refusal) string {
+	challenge := `Bearer realm="hopguard"`
+	if r.Reason != call.Unauthenticated {
+		challenge += fmt.Sprintf(`, error=%q`, r.Reason)
+	}
+	if r.Scopes.Len() > 0 {
+		challenge += fmt.Sprintf(`, scope=%+q`, r.Scopes.String())
+	}
+	if t.target.Agent == nil {
+		return challenge
+	}
+	resource := strings.TrimPrefix(t.target.PublicURL, p.Config.PublicURL)
+	if resource != "" && strings.HasSuffix(req.URL.Path, resource+"/") {
+		resource += "/"
+	}
+	return challenge + fmt.Sprintf(`, resource_metadata=%q`, t.base+resourcePath+resource)
+}
