@@ -105,3 +105,20 @@ func TestBehindPgBouncer(t *testing.T) {
 	agent.Reset()
 	recovers(t, p, agent, alice, 32)
 }
+
+func TestRetentionDeletesEndedTasks(t *testing.T) {
+	t.Parallel()
+	p, agent, alice := oneAgentBehind(t, "audit: {retention: 1s}")
+	ended, waiting := alice.Send("hi").OK(t), alice.Send("ask").OK(t)
+	p.Restart() // it prunes a second after it starts
+	harness.Eventually(t, "the ended task is gone", func() bool { return alice.Get(ended.TaskID).Reason == "not_found" })
+
+	agent.Reset()
+	p.As("bob", "a").Get(ended.TaskID).Refused(t, 200, "not_found")
+	agent.NeverReached(t)
+	alice.Get(waiting.TaskID).OK(t)
+	alice.Send("hi", `"contextId":`+harness.Quote(ended.ContextID)).OK(t)
+	if sent := agent.Last(t).ContextID; sent != ended.ContextID {
+		t.Errorf("the context went with its task: the agent got %q", sent)
+	}
+}

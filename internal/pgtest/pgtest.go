@@ -214,3 +214,24 @@ func check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+// Dump writes a database of the shared server to a file, with pg_dump.
+func Dump(t testing.TB, database, file string) {
+	t.Helper()
+	client(t, "pg_dump", "--no-owner", "--file", file, database)
+}
+
+// Restore returns a new database of the shared server, which has what Dump wrote.
+func Restore(t testing.TB, file string) (database string) {
+	t.Helper()
+	database = URL(t)
+	client(t, "psql", "--no-psqlrc", "--set", "ON_ERROR_STOP=1", "--file", file, database)
+	return database
+}
+
+func client(t testing.TB, program string, args ...string) {
+	t.Helper()
+	if out, err := exec.Command(filepath.Join(shared.bin, program), args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", program, err, out)
+	}
+}

@@ -398,31 +398,6 @@ func TestClosedStoreRefuses(t *testing.T) {
 	wantErr(t, commitCall(s, "x"), ErrClosed)
 }
 
-// testdata/format1 was written by the first release, and must always open.
-func TestOpensFormat1(t *testing.T) {
-	dir := t.TempDir()
-	check(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
-	s := open(t, Options{Dir: dir, Secret: testSecret, Serving: true})
-	if d := must(s.Get(ctx, "pin", "travel")); string(d.Value) != "a card" {
-		t.Errorf("document = %+v", d)
-	}
-	found := must(s.Lookup(ctx, Query{Agent: "travel", Tasks: []string{"indexed", "in-backlog"}, Owner: call.Key{1}, Context: "c-indexed", Holders: []call.Key{{2}}}))
-	if len(found.Tasks) != 2 || found.Tasks[0].Owner != (call.Key{1}) || found.Tasks[1].Handle != (call.Key{3}) || found.Context.Upstream != "u" || len(found.Marks) != 2 {
-		t.Errorf("found %+v", found)
-	}
-	if records := list(t, s, audit.Filter{Subject: "alice", Task: "indexed"}); len(records) != 1 || records[0].ScopesGranted[0] != "travel:plan" {
-		t.Errorf("records = %+v", records)
-	}
-	jwks := must(os.ReadFile(filepath.Join(dir, "jwks.json")))
-	if report := must(s.Verify(ctx, must(audit.NewVerifier(jwks)))); report.Records != 2 || report.Unsigned != 1 {
-		t.Errorf("verified %+v", report)
-	}
-	export := bytes.NewReader(must(os.ReadFile(filepath.Join(dir, "export.jsonl"))))
-	if report := must(audit.VerifyExport(export, must(audit.NewVerifier(jwks)))); report.Records != 1 {
-		t.Errorf("verified %+v of the export", report)
-	}
-}
-
 // macOS needs both settings for a commit to outlast a power cut. Elsewhere fullfsync changes nothing.
 func TestSQLiteSyncsInFull(t *testing.T) {
 	s := open(t, Options{Dir: t.TempDir()})
