@@ -2,12 +2,8 @@ package e2e
 
 import (
 	"context"
-	"io"
-	"net/http"
-	"net/http/cookiejar"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -70,6 +66,15 @@ func (b browser) shows(selector string, wants ...string) {
 	}
 }
 
+// comesToShow is shows for a page that may still be on its way.
+func (b browser) comesToShow(selector, want string) {
+	b.t.Helper()
+	harness.Eventually(b.t, selector+" shows "+want, func() bool {
+		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.readyState == 'complete' ? document.querySelector("+harness.Quote(selector)+").textContent : ''"))
+		return strings.Contains(text, want)
+	})
+}
+
 // One person's visit, by keyboard alone.
 func TestConsoleInABrowser(t *testing.T) {
 	t.Parallel()
@@ -86,8 +91,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.run(chromedp.Navigate("http://" + p.Admin + "/calls"))
 	b.shows("main", "hopguard console")
 	b.run(chromedp.Navigate(strings.TrimSpace(p.Run("console"))))
-	b.shows("main", "No calls in this period")
-	b.follow(`nav a[href="/calls"]`)
+	b.shows("main", "No calls yet") // the page that asked for the sign-in
 
 	const message = "Pay <img src=x onerror=alert(1)> now\u202e"
 	onward := make(chan harness.Caller, 1)
@@ -114,7 +118,7 @@ func TestConsoleInABrowser(t *testing.T) {
 
 	b.follow(`header.bar button`)
 	b.follow("#oidc")
-	b.shows("header.bar", "alice@example.com")
+	b.comesToShow("header.bar", "alice@example.com")
 	b.shows(".map svg", "travel", "hotels", "payments")
 	b.follow(`nav a[href="/approvals"]`)
 	b.follow(`.urgent a`)
@@ -156,72 +160,4 @@ func TestConsoleInABrowser(t *testing.T) {
 	if served() != "second" {
 		t.Errorf("the served description is %q", served())
 	}
-}
-
-func TestConsoleAdmitsListedPeopleOnly(t *testing.T) {
-	t.Parallel()
-	agent, provider := harness.NewMock(t), idp.Start(t)
-	configuration := func(allow string) string {
-		return `
-		issuers: [{url: ` + provider.URL + `}]
-		console: {issuer: ` + provider.URL + `, client_id: console, client_secret: ` + idp.Secret + `, allow: [` + allow + `]}
-		agents:
-		  travel: {url: ` + agent.URL + `, audience: console}`
-	}
-	p := harness.Start(t, configuration("Alice@example.com, carol"))
-	console := "http://" + p.Admin
-	newClient := func() *http.Client {
-		jar, _ := cookiejar.New(nil)
-		return &http.Client{Jar: jar}
-	}
-	status := func(c *http.Client, url string) int {
-		resp, err := c.Get(url)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer resp.Body.Close()
-		_, _ = io.Copy(io.Discard, resp.Body)
-		return resp.StatusCode
-	}
-
-	for who, want := range map[idp.Behaviour]int{
-		{User: "alice"}: 200, {User: "carol", Unverified: true}: 200, {User: "alice", Unverified: true}: 403, {User: "mallory"}: 403,
-	} {
-		provider.Set(who)
-		c := newClient()
-		if got := status(c, console+"/oidc/start"); got != want || (status(c, console) == 200) != (want == 200) {
-			t.Errorf("%+v: %d", who, got)
-		}
-	}
-
-	// A sign-in cannot be finished in another browser.
-	provider.Set(idp.Behaviour{User: "alice"})
-	alice, other, callback := newClient(), newClient(), ""
-	for _, c := range []*http.Client{other, alice} {
-		c.CheckRedirect = func(r *http.Request, _ []*http.Request) error {
-			if callback = r.URL.String(); r.URL.Path == "/oidc/callback" {
-				return http.ErrUseLastResponse
-			}
-			return nil
-		}
-		status(c, console+"/oidc/start")
-		c.CheckRedirect = nil
-	}
-	if got := []int{status(other, callback), status(alice, callback)}; got[0] != 401 || got[1] != 200 {
-		t.Errorf("another browser, then the right one: %v", got)
-	}
-
-	token := provider.Access("carol", "console", "openid")
-	p.Caller("travel", token).Send("hi").OK(t)
-	for _, token := range []string{token, agent.Last(t).Token} {
-		holder := harness.Caller{URL: console, Token: token}.With("Cookie", "hopguard_session="+token)
-		for _, path := range []string{"/calls", "/login?code=" + token} {
-			if r := holder.Do("GET", path, ""); r.Status != 401 {
-				t.Errorf("an A2A token at %.12s: %d", path, r.Status)
-			}
-		}
-	}
-
-	p.Configure(configuration("carol")).Signal(syscall.SIGHUP)
-	harness.Eventually(t, "the session of someone taken off the list ends", func() bool { return status(alice, console) == 401 })
 }

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
 	"github.com/hopguard/hopguard/e2e/harness"
 	"github.com/hopguard/hopguard/e2e/idp"
 )
@@ -225,6 +227,17 @@ func TestMatrixDemoStays(t *testing.T) {
 	if r := (harness.Caller{URL: found[1]}).Do(http.MethodGet, "", ""); r.Err != nil || r.Status >= http.StatusBadRequest {
 		t.Errorf("the console's link gave %s", r)
 	}
+	// What the sign-in page says to run must work, from any folder.
+	b := newBrowser(t)
+	b.run(chromedp.Navigate(strings.Split(found[1], "/login")[0] + "/approvals"))
+	advice := exec.CommandContext(t.Context(), harness.Need(t, "sh"), "-c", b.text("pre"))
+	advice.Dir, advice.Env = t.TempDir(), []string{"PATH=" + filepath.Dir(harness.Binary(t))}
+	link, err := advice.Output()
+	if err != nil {
+		t.Fatalf("%s: %v", advice, err)
+	}
+	b.run(chromedp.Navigate(strings.TrimSpace(string(link))))
+	b.shows("main", "travel → payments")
 	if list := p.Run("--config", found[2], "approvals", "list"); !strings.Contains(list, "pending") {
 		t.Errorf("no payment waits:\n%s", list)
 	}

@@ -7,13 +7,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/internal/console"
+	"github.com/hopguard/hopguard/internal/signin"
 )
 
 func consoleCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "console",
 		Short: "Print a one-time link that signs you in to the console",
-		Long:  fmt.Sprintf("Print a link that signs you in to the console. It works once, within %d minutes.", console.LinkLife/time.Minute),
+		Long:  fmt.Sprintf("Print a link that signs you in to the console. It works once, within %d minutes.", signin.LinkLife/time.Minute),
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, st, _, err := a.open(cmd.Context())

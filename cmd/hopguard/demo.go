@@ -3,6 +3,8 @@ package main
 import (
 	"io"
 	"log/slog"
+	"os"
+	"os/exec"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +22,7 @@ audit log has it.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o := demo.Options{Story: a.stdout, Stay: stay, Operator: a.operator(), Log: a.log(slog.LevelError)}
+			o.Command = func(file string) string { return shellQuote(ownName()) + " --config " + shellQuote(file) }
 			if a.json {
 				o.Story, o.Records = io.Discard, a.stdout
 				if stay { // the story ends with the console's link
@@ -31,4 +34,15 @@ audit log has it.`,
 	}
 	cmd.Flags().BoolVar(&stay, "stay", false, "keep running afterwards, and print a link to the console")
 	return cmd
+}
+
+// ownName returns what to type in a shell to run this program. Under `go run`
+// it is not on the PATH, and another hopguard may be.
+func ownName() string {
+	self, err := os.Executable()
+	onPath, _ := exec.LookPath("hopguard")
+	if err != nil || onPath == self {
+		return "hopguard"
+	}
+	return self
 }

@@ -18,7 +18,8 @@ func (c *console) agents(v *visit) error {
 		if card := a.Card(); card != nil {
 			r.Needs = card.Describe()
 		}
-		if all = append(all, r); r.Status.Held != "" {
+		all = append(all, r)
+		if r.Status.Held != "" {
 			held = append(held, r)
 		}
 	}
@@ -30,10 +31,10 @@ func (c *console) acceptCard(v *visit) error {
 	// The digest ties the click to the change that was on the page: the agent
 	// may have made another since.
 	if a == nil || shown == "" {
-		return problem{http.StatusNotFound, "There is no such agent or change."}
+		return problem{Status: http.StatusNotFound, Message: "There is no such agent or change."}
 	}
-	if err := a.Accept(v.Context(), targets.Acceptance{Digest: shown, By: v.session.Name}); err != nil {
-		return problem{http.StatusConflict, "The card was not accepted: " + err.Error() + "."}
+	if err := a.Accept(v.Context(), targets.Acceptance{Digest: shown, By: v.person.Name()}); err != nil {
+		return problem{Status: http.StatusConflict, Message: "The card was not accepted: " + err.Error() + ".", Back: "/agents"}
 	}
 	return v.redirect("/agents")
 }

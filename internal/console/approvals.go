@@ -12,7 +12,7 @@ import (
 	"github.com/hopguard/hopguard/internal/protocol"
 )
 
-var errNoApproval = problem{http.StatusNotFound, "There is no approval with that id."}
+var errNoApproval = problem{Status: http.StatusNotFound, Message: "There is no approval with that id."}
 
 func (c *console) approvals(v *visit) error {
 	waiting, err := c.holds().Waiting(v.Context())
@@ -61,11 +61,15 @@ func (c *console) decide(approve bool) handler {
 		if approve {
 			decide = c.holds().Approve
 		}
-		switch _, err := decide(v.Context(), id, approvals.Decider{Name: v.session.Name, Operator: true}); {
+		switch _, err := decide(v.Context(), id, approvals.Decider{Name: v.person.Name(), Operator: true}); {
 		case errors.Is(err, approvals.ErrNotFound):
 			return errNoApproval
 		case errors.Is(err, approvals.ErrClosed):
-			return problem{http.StatusConflict, "Nothing was changed: " + err.Error() + "."}
+			message := "Nothing was changed: " + err.Error() + "."
+			if a, err := c.holds().Get(v.Context(), id); err == nil && a.DecidedBy != "" {
+				message += " It was decided by " + a.DecidedBy + "."
+			}
+			return problem{Status: http.StatusConflict, Message: message, Back: "/approvals/" + id}
 		case err != nil:
 			return err
 		}

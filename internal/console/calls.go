@@ -73,7 +73,7 @@ func (c *console) calls(v *visit) error {
 			return err
 		}
 		if len(last) == 0 {
-			return problem{http.StatusNotFound, "The call that this page started from is not on record."}
+			return problem{Status: http.StatusNotFound, Message: "The call that this page started from is not on record."}
 		}
 		filter.Until, filter.Last = last[0].Time.Add(time.Millisecond), 5*pageSize
 	}
@@ -109,10 +109,11 @@ func (c *console) chain(v *visit) error {
 		return err
 	}
 	if len(calls) == 0 {
-		return problem{http.StatusNotFound, "No call, chain or task with that id is on record."}
+		return problem{Status: http.StatusNotFound, Message: "No call, chain or task with that id is on record."}
 	}
 	if id := calls[0].Chain; id != "" {
-		if calls, err = c.records(v.Context(), audit.Filter{Chain: id, Last: chainSize}); err != nil {
+		calls, err = c.records(v.Context(), audit.Filter{Chain: id, Last: chainSize})
+		if err != nil {
 			return err
 		}
 	}

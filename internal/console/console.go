@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/signin"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/targets"
 )
@@ -22,26 +23,18 @@ type Options struct {
 	Store  *store.Store
 	Agents *targets.Set
 	Log    *slog.Logger
+	// LinkCommand is what the sign-in page tells people to run for a link.
+	// Default: "hopguard console".
+	LinkCommand string
 }
 
 type console struct{ Options }
-
-// Should escaping ever fail, an agent's text could still run no script, load
-// nothing and post nowhere; and no other page can frame the Approve button.
-const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 // New returns the console, to be mounted at the root of the admin address. It
 // keeps its state in the store, so any replica can serve any request.
 func New(o Options) http.Handler {
 	c := &console{o}
-	mux := http.NewServeMux()
-	mux.Handle("GET /static/{file}", http.FileServerFS(files))
-	mux.Handle("GET /login", c.public(c.redeemLink))
-	if o.Config.Console.Issuer != "" {
-		mux.Handle("GET /oidc/start", c.public(c.startSignIn))
-		mux.Handle("GET /oidc/callback", c.public(c.finishSignIn))
-	}
+	pages := http.NewServeMux()
 	for pattern, h := range map[string]handler{
 		"GET /{$}":                     c.overview,
 		"GET /calls":                   c.calls,
@@ -52,29 +45,21 @@ func New(o Options) http.Handler {
 		"GET /approvals/{id}":          c.approval,
 		"POST /approvals/{id}/approve": c.decide(true),
 		"POST /approvals/{id}/deny":    c.decide(false),
-		"POST /logout":                 c.signOut,
-		"/":                            func(*visit) error { return problem{http.StatusNotFound, "There is no such page."} },
+		"/":                            func(*visit) error { return problem{Status: http.StatusNotFound, Message: "There is no such page."} },
 	} {
-		mux.Handle(pattern, c.public(c.signedIn(h)))
+		pages.Handle(pattern, c.serve(h))
 	}
-	sameOrigin := http.NewCrossOriginProtection().Handler(mux)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h := w.Header()
-		h.Set("Content-Security-Policy", contentPolicy)
-		h.Set("X-Content-Type-Options", "nosniff")
-		h.Set("Referrer-Policy", "same-origin")
-		h.Set("Cross-Origin-Opener-Policy", "same-origin")
-		h.Set("Cache-Control", "no-store")
-		r.Body = http.MaxBytesReader(w, r.Body, 4<<10)
-		sameOrigin.ServeHTTP(w, r)
-	})
+	mux := http.NewServeMux()
+	mux.Handle("GET /static/{file}", http.FileServerFS(files))
+	mux.Handle("/", c.site().Handler(pages))
+	return mux
 }
 
-// A visit is one request, and the session that it belongs to, if any.
+// A visit is one request of a person who has signed in.
 type visit struct {
 	*http.Request
-	w       http.ResponseWriter
-	session *session
+	w      http.ResponseWriter
+	person signin.Person
 }
 
 type handler func(*visit) error
@@ -83,13 +68,15 @@ type handler func(*visit) error
 type problem struct {
 	Status  int
 	Message string
+	Back    string // the page to go on from; the map if empty
 }
 
 func (p problem) Error() string { return p.Message }
 
-func (c *console) public(h handler) http.HandlerFunc {
+// serve runs a handler, and shows a problem page if it fails.
+func (c *console) serve(h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{Request: r, w: w}
+		v := &visit{r, w, signin.Who(r)}
 		err := h(v)
 		if err == nil || r.Context().Err() != nil {
 			return
@@ -97,16 +84,9 @@ func (c *console) public(h handler) http.HandlerFunc {
 		p, ok := errors.AsType[problem](err)
 		if !ok {
 			c.Log.Error("the console failed", "page", r.Pattern, "error", err)
-			p = problem{http.StatusServiceUnavailable, "That did not work. The cause is in hopguard's log."}
+			p = problem{Status: http.StatusServiceUnavailable, Message: "That did not work. The cause is in hopguard's log."}
 		}
-		page, title, data := "problem", http.StatusText(p.Status), any(p)
-		if v.session == nil {
-			page, title, data = "signin", "Sign in", struct {
-				Message string
-				OIDC    bool
-			}{p.Message, c.Config.Console.Issuer != ""}
-		}
-		if err := v.renderStatus(p.Status, page, title, data); err != nil {
+		if err := render(w, p.Status, layout{"problem", http.StatusText(p.Status), v.person.Name(), p}); err != nil {
 			http.Error(w, p.Message, p.Status)
 		}
 	}

@@ -4,17 +4,15 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"regexp"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/signin"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/targets"
 )
@@ -30,8 +28,7 @@ func must[T any](v T, err error) T {
 type site struct {
 	Options
 	http.Handler
-	cookie *http.Cookie
-	csrf   string
+	session string
 }
 
 func newSite(t testing.TB) *site {
@@ -41,30 +38,22 @@ func newSite(t testing.TB) *site {
 	t.Cleanup(func() { _ = st.Close() })
 	k := must(keys.Open(t.Context(), st))
 	st.SetSigner(k)
-	s := &site{Options: Options{cfg, st, must(targets.New(cfg, st, k, log, nil)), log}}
+	s := &site{Options: Options{Config: cfg, Store: st, Agents: must(targets.New(cfg, st, k, log, nil)), Log: log}}
 	s.Handler = New(s.Options)
-	login := s.do("GET", must(Link(t.Context(), cfg, st, "olga")), nil)
-	s.cookie, s.csrf = login.Result().Cookies()[0], strings.TrimPrefix(login.Header().Get("Location"), "/#csrf=")
+	s.session = s.do("POST", must(Link(t.Context(), cfg, st, "olga"))).Header().Get(signin.Header)
 	return s
 }
 
-func (s *site) do(method, target string, form url.Values, header ...string) *httptest.ResponseRecorder {
-	r := httptest.NewRequest(method, target, strings.NewReader(form.Encode()))
-	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	if len(header) == 2 {
-		r.Header.Set(header[0], header[1])
-	}
-	if s.cookie != nil {
-		r.AddCookie(s.cookie)
-	}
-	w := httptest.NewRecorder()
+func (s *site) do(method, target string) *httptest.ResponseRecorder {
+	r, w := httptest.NewRequest(method, target, nil), httptest.NewRecorder()
+	r.Header.Set(signin.Header, s.session)
 	s.ServeHTTP(w, r)
 	return w
 }
 
 func (s *site) page(t testing.TB, target string) string {
 	t.Helper()
-	w := s.do("GET", target, nil)
+	w := s.do("GET", target)
 	if w.Code != http.StatusOK {
 		t.Fatalf("%s: %d\n%s", target, w.Code, w.Body)
 	}
@@ -82,54 +71,15 @@ func (s *site) record(t testing.TB, r audit.Record) string {
 
 func TestEveryPageNeedsASession(t *testing.T) {
 	s := newSite(t)
-	if c := s.cookie; !c.HttpOnly || !c.Secure || c.SameSite != http.SameSiteLaxMode {
-		t.Errorf("cookie: %v", c)
-	}
-	unusedLink := must(url.Parse(must(Link(t.Context(), s.Config, s.Store, "olga")))).Query().Get("code")
-	for _, value := range []string{"", "guess", hashed(s.cookie.Value), unusedLink} {
-		s.cookie = &http.Cookie{Name: sessionCookie, Value: value}
+	for _, secret := range []string{"", "guess"} {
+		s.session = secret
 		for _, route := range []string{"GET /", "GET /calls", "GET /chains/x", "GET /agents", "GET /approvals", "GET /approvals/x", "POST /approvals/x/approve", "POST /agents/travel/accept"} {
 			method, path, _ := strings.Cut(route, " ")
-			w := s.do(method, path, nil)
+			w := s.do(method, path)
 			if w.Code != http.StatusUnauthorized || !strings.Contains(w.Header().Get("Content-Security-Policy"), "default-src 'none'") {
-				t.Errorf("%s with %q: %d", route, value, w.Code)
+				t.Errorf("%s with %q: %d", route, secret, w.Code)
 			}
 		}
-	}
-}
-
-func TestALinkWorksOnce(t *testing.T) {
-	s := newSite(t)
-	link := must(Link(t.Context(), s.Config, s.Store, "olga"))
-	var admitted atomic.Int32
-	var racers sync.WaitGroup
-	for range 8 {
-		racers.Go(func() { admitted.Add(int32(len(s.do("GET", link, nil).Result().Cookies()))) })
-	}
-	if racers.Wait(); admitted.Load() != 1 {
-		t.Errorf("%d got in", admitted.Load())
-	}
-}
-
-func TestFormsNeedTheirTokenAndOrigin(t *testing.T) {
-	s := newSite(t)
-	if strings.Contains(s.page(t, "/"), s.csrf) {
-		t.Error("the cookie alone leads to the token")
-	}
-	form := url.Values{"csrf": {s.csrf}}
-	for name, w := range map[string]*httptest.ResponseRecorder{
-		"no token":     s.do("POST", "/logout", nil),
-		"wrong token":  s.do("POST", "/logout", url.Values{"csrf": {"x"}}),
-		"another port": s.do("POST", "/logout", form, "Sec-Fetch-Site", "same-site"),
-		"other origin": s.do("POST", "/logout", form, "Origin", "https://agent.example.net"),
-	} {
-		if w.Code != http.StatusForbidden {
-			t.Errorf("%s: %d", name, w.Code)
-		}
-	}
-	s.page(t, "/")
-	if s.do("POST", "/logout", form); s.do("GET", "/", nil).Code != http.StatusUnauthorized {
-		t.Error("the session outlived signing out")
 	}
 }
 

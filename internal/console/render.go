@@ -12,29 +12,33 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-func (v *visit) render(page, title string, data any) error {
-	return v.renderStatus(http.StatusOK, page, title, data)
+// A layout is what templates/layout.html puts around each page.
+type layout struct {
+	Page, Title string
+	Name        string // of who is signed in; empty on the sign-in page
+	Data        any    // each template has a type of its own
 }
 
-func (v *visit) renderStatus(status int, page, title string, data any) error {
+func (v *visit) render(page, title string, data any) error {
+	return render(v.w, http.StatusOK, layout{page, title, v.person.Name(), data})
+}
+
+// render writes nothing if the template fails, so that an error page can follow.
+func render(w http.ResponseWriter, status int, l layout) error {
 	var html bytes.Buffer
-	err := pages()[page].Execute(&html, struct {
-		Page, Title string
-		Session     *session
-		Data        any
-	}{page, title, v.session, data})
-	if err != nil {
+	if err := pages()[l.Page].Execute(&html, l); err != nil {
 		return err
 	}
-	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	v.w.WriteHeader(status)
-	_, _ = html.WriteTo(v.w) // the browser may have left
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = html.WriteTo(w) // the browser may have left
 	return nil
 }
 
 var pages = sync.OnceValue(func() map[string]*template.Template {
-	layout := template.Must(template.New("layout.html").Funcs(template.FuncMap{
-		// html/template stops markup; these show what would be invisible.
+	base := template.Must(template.New("layout.html").Funcs(template.FuncMap{
+		// html/template escapes markup. These also show invisible characters, with
+		// which an agent could hide text from the person who approves it.
 		"safe":   termtext.Safe,
 		"lines":  termtext.Lines,
 		"json":   termtext.JSON,
@@ -47,7 +51,7 @@ var pages = sync.OnceValue(func() map[string]*template.Template {
 	}).ParseFS(files, "templates/layout.html"))
 	all := map[string]*template.Template{}
 	for _, name := range []string{"overview", "calls", "chain", "agents", "approvals", "approval", "signin", "problem"} {
-		all[name] = template.Must(template.Must(layout.Clone()).ParseFS(files, "templates/"+name+".html"))
+		all[name] = template.Must(template.Must(base.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return all
 })

@@ -24,7 +24,9 @@ type Options struct {
 	Records  io.Writer // if set, gets each audit record as a line of JSON
 	Stay     bool      // go on serving until the context ends
 	Operator string    // who approves the honest payment
-	Log      *slog.Logger
+	// Command returns how to run hopguard with a configuration file, as shell text.
+	Command func(file string) string
+	Log     *slog.Logger
 }
 
 const configuration = `listen: %s
@@ -72,6 +74,9 @@ func Run(ctx context.Context, o Options) error {
 			Load:  func() (*config.Config, error) { return config.Load(file) },
 			Ready: func(r server.Running) error { ready <- r; return nil },
 			Log:   o.Log,
+			// The demo's configuration is in a temporary folder, where a plain
+			// `hopguard console` would not find it.
+			LinkCommand: o.Command(file) + " console",
 		})
 	})
 	group.Go(func() error {
@@ -101,7 +106,7 @@ func (s *story) end(ctx context.Context, file string) error {
 		return err
 	}
 	s.say("The planted payment still waits for a decision. Open the console:\n\n    %s\n", link)
-	s.say("Every command works on this proxy, for example:\n\n    hopguard --config %s audit list\n", file)
+	s.say("Every command works on this proxy, for example:\n\n    %s audit list\n", s.Command(file))
 	s.say("Ctrl-C ends the demo and deletes its data.")
 	<-ctx.Done()
 	return nil

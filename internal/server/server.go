@@ -32,6 +32,8 @@ type Options struct {
 	// Ready, if set, is called once each card has been tried, before /readyz
 	// says so. An error from it ends Run.
 	Ready func(Running) error
+	// LinkCommand, if set, replaces `hopguard console` on the sign-in page.
+	LinkCommand string
 }
 
 // Running is a server as it was when it became ready.
