@@ -29,8 +29,8 @@ var (
 	operatorRules = []string{"allow", "deny", "hold", "confirm", "drop_scopes"}
 	builtinRules  = []string{"delegation", "deny", "confirm"}
 
-	// With these a policy could send a message elsewhere, or read hopguard's
-	// environment and files: the schema functions follow $ref.
+	// With these built-ins a policy could send a message elsewhere, or read
+	// hopguard's environment and files. The schema functions can, by following $ref.
 	banned = []string{"http.send", "net.lookup_ip_addr", "opa.runtime", "json.match_schema", "json.verify_schema"}
 )
 
@@ -49,7 +49,7 @@ type program struct {
 	modules  map[string]*ast.Module
 	compiler *ast.Compiler
 	store    storage.Store
-	txn      storage.Transaction // the data never changes, so one read serves all
+	txn      storage.Transaction // the data never changes, so all evaluations share one read transaction
 	rules    []*Rule
 	sum      [sha256.Size]byte
 }

@@ -15,10 +15,10 @@ import (
 // are cached under those parts, so when in doubt a part is listed: one too many
 // costs a cache hit, but one too few would give a caller another's decision.
 type reads struct {
-	paths     []string // of fields
+	paths     []string // of input fields, such as "agent.name"
 	claims    []string // the names under subject.claims, unless allClaims
 	allClaims bool
-	clock     bool // or random numbers
+	clock     bool // they read the clock or random numbers, so nothing can be cached
 }
 
 func (r *reads) add(other reads) {

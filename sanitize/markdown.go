@@ -12,8 +12,8 @@ import (
 // markdown defuses remote Markdown images, and leaves vec![1] alone.
 //
 // An image and its URL can lie any distance apart: ![a] loads whatever a line
-// "[a]: URL" names, before or after it. So this keeps state in place of text,
-// and breaks whichever of the two comes second.
+// "[a]: URL" names, before or after it. A stream cannot hold that much text
+// back, so this remembers the labels, and breaks whichever of the two comes second.
 type markdown struct {
 	// An image in code is not edited. All the same it changes the state below
 	// as any other does, so that code can never hide an image outside it.
@@ -21,8 +21,8 @@ type markdown struct {
 
 	depth   int  // brackets open since the "![" of an image
 	murky   bool // code or a tag in an image may hide brackets, so its paragraph is all suspect
-	escaped bool // by a backslash
-	blank   bool // the line so far
+	escaped bool // the last character was a backslash that escapes the next
+	blank   bool // the line has only white space so far
 	bang    bool // a "[" here would open an image, or the label of one
 
 	inLabel bool

@@ -165,7 +165,7 @@ func (set *secretSet) unsureFrom(s string, from int) int {
 
 // A redactor replaces the secrets of one set.
 type redactor struct {
-	segments int // of a minted token, still to be dropped
+	segments int // how many dot-separated parts of a minted token are still to be dropped
 }
 
 func (r *redactor) scan(p *pass, set *secretSet) int {

@@ -59,14 +59,14 @@ func hasSecretShape(s string) bool {
 	return strings.Contains(s, privateKey)
 }
 
-// Of windows this long that start 8 bytes apart, one lies wholly inside any
-// run of shortestShape bytes.
+// The text is tried in windows of this length that start 8 bytes apart. Any run
+// of shortestShape bytes then holds one whole window, so no secret is missed.
 const shapeWindow = shortestShape - 7
 
 // longWord returns where the first such window in s[from:] is that could be
 // all base64url, or len(s). In prose, nearly every window has a space.
 func longWord(s string, from int) int {
-	const lowest = '-' * eachByte // of base64url: taking it from a lower byte sets the top bit
+	const lowest = '-' * eachByte // the lowest byte of base64url; subtracting it from a lower one sets the top bit
 	for rest := s[min(from+7, len(s)):]; len(rest) >= shapeWindow; rest = rest[8:] {
 		if ((eight(rest)-lowest)|(eight(rest[shapeWindow-8:])-lowest))&topBits == 0 {
 			return len(s) - len(rest)

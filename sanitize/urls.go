@@ -49,7 +49,8 @@ var (
 func checkHost(host string, network bool) Findings {
 	if utf8.RuneCountInString(host) != len(host) {
 		var err error
-		if host, err = idna.Lookup.ToASCII(host); err != nil { // clients read "①②⑦。0。0。1" as an address
+		host, err = idna.Lookup.ToASCII(host) // clients read "①②⑦。0。0。1" as an address
+		if err != nil {
 			return ForbiddenURL
 		}
 	}

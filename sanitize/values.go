@@ -102,7 +102,8 @@ func asciiPrefix(s string) int {
 
 // foldValue is fold, with every other non-ASCII character ending a word.
 func foldValue(r rune) rune {
-	switch r = fold(r); {
+	r = fold(r)
+	switch {
 	case within(r, '‐', '―'):
 		return '-'
 	case r >= utf8.RuneSelf:
@@ -237,7 +238,8 @@ func groupedAccounts(text string, start, end int, yield func(kind, value string)
 		group := text[end+1 : next]
 		// Only an IBAN has letters, and after its bank code they come with digits.
 		lettered := iban && len(group) <= 4 && (end-first == 4 || strings.ContainsAny(group, "0123456789"))
-		if size = len(group); size == 0 || size > 6 || !isNumber(group) && !lettered {
+		size = len(group)
+		if size == 0 || size > 6 || !isNumber(group) && !lettered {
 			break
 		}
 		previous, end = end, next

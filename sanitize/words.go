@@ -2,8 +2,9 @@ package sanitize
 
 import "math/bits"
 
-// Most text needs no work, so the scans pass over it eight bytes at a time.
-// They put a question to all eight, and read each answer in that byte's top bit.
+// Most text needs no work, so the scans pass over it eight bytes at a time, loaded
+// into one integer. Arithmetic on it tests all eight at once, and "marks" a byte
+// that passes the test by setting its top bit.
 const (
 	eachByte = 0x0101010101010101
 	topBits  = 0x80 * eachByte

@@ -258,7 +258,8 @@ func (k *Keyring) Sum(purpose string, parts ...string) [32]byte {
 	return [32]byte(m.buf)
 }
 
-// appendParts puts each behind its length, or ("ab", "c") could pass for ("a", "bc").
+// appendParts writes each part after its length. Without that, ("ab", "c") and
+// ("a", "bc") would have the same hash.
 func appendParts(b []byte, parts ...string) []byte {
 	for _, part := range parts {
 		b = append(binary.AppendUvarint(b, uint64(len(part))), part...)

@@ -51,7 +51,8 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 		if f.Last < 0 {
 			return f, usageError("--last cannot be negative")
 		}
-		if f.Since, err = parseMoment("--since", since); err == nil {
+		f.Since, err = parseMoment("--since", since)
+		if err == nil {
 			f.Until, err = parseMoment("--until", until)
 		}
 		return f, err
@@ -103,7 +104,8 @@ func auditListCommand(a *app) *cobra.Command {
 		}
 		out := a.callPrinter()
 		if *follow {
-			if err = st.Follow(cmd.Context(), f, out.print, out.flush); errors.Is(cmd.Context().Err(), context.Canceled) {
+			err = st.Follow(cmd.Context(), f, out.print, out.flush)
+			if errors.Is(cmd.Context().Err(), context.Canceled) {
 				return nil
 			}
 			return err
@@ -139,7 +141,8 @@ func (a *app) callPrinter() *callPrinter {
 }
 
 func (p *callPrinter) print(r *audit.Record) error {
-	if p.rows++; p.json != nil {
+	p.rows++
+	if p.json != nil {
 		return json.MarshalEncode(p.json, r)
 	}
 	if p.rows == 1 {
@@ -150,7 +153,7 @@ func (p *callPrinter) print(r *audit.Record) error {
 		cells[i] = termtext.Safe(cmp.Or(cell, "-"))
 	}
 	_, err := fmt.Fprintln(p.table, strings.Join(cells, "\t"))
-	if err == nil && p.rows%1000 == 0 { // the table is aligned in memory
+	if err == nil && p.rows%1000 == 0 { // the table keeps rows in memory until it is flushed
 		err = p.flush()
 	}
 	return err

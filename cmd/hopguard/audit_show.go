@@ -41,7 +41,8 @@ func auditShowCommand(a *app) *cobra.Command {
 	}
 }
 
-// drawChains heads each chain with its id. A task may be in several.
+// drawChains draws each chain under its id. There can be several, since a task
+// may have been used in more than one.
 func (a *app) drawChains(roots []*audit.Node) error {
 	for i, root := range roots {
 		if root.Chain != "" && (i == 0 || root.Chain != roots[i-1].Chain) {

@@ -59,7 +59,8 @@ func (a *app) verifyAudit(ctx context.Context, f auditVerifyFlags) (none audit.R
 		st, jwks = opened, k.JWKS()
 	}
 	if f.jwks != "" {
-		if jwks, err = os.ReadFile(f.jwks); err != nil {
+		jwks, err = os.ReadFile(f.jwks)
+		if err != nil {
 			return none, err
 		}
 	}

@@ -23,7 +23,8 @@ func cardCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// cardFlags stand in for an agent's entry where there is no configuration.
+// cardFlags adds the flags that fill in an agent's entry, for commands that run
+// without a configuration.
 func cardFlags(cmd *cobra.Command, entry *config.Agent) {
 	flags := cmd.Flags()
 	flags.StringVar(&entry.Card.JWKS, "jwks", "", "`file` of the keys that sign the card; makes a signature mandatory")
@@ -50,8 +51,11 @@ func (a *app) verifyCard(ctx context.Context, entry *config.Agent, target string
 	var file []byte
 	if strings.Contains(target, "://") {
 		entry.SetURL(target)
-	} else if file, err = readCardFile(target); err != nil {
-		return err
+	} else {
+		file, err = readCardFile(target)
+		if err != nil {
+			return err
+		}
 	}
 	upstream, err := targets.NewUpstream(entry, config.DefaultLimits(), nil)
 	if err != nil {
@@ -72,7 +76,8 @@ func (a *app) verifyCard(ctx context.Context, entry *config.Agent, target string
 	return err
 }
 
-// readCardFile reads just enough to tell that a file is past the limit.
+// readCardFile reads at most one byte more than a card may have, so that a huge
+// file is refused without being read whole.
 func readCardFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {

@@ -88,7 +88,7 @@ func (a *app) check(ctx context.Context) error {
 		_, err := policy.Load(protocol.PolicyOptions(cfg))
 		c.note(err)
 	})
-	_ = group.Wait() // each notes its own problems
+	_ = group.Wait() // no check returns an error: each puts its problems in its own result
 
 	for _, c := range results {
 		if len(c.Problems) > 0 {
@@ -189,7 +189,7 @@ func (a *app) printChecked(c *checked) {
 	}
 	rows := [][2]string{{"url", c.URL}, {"card", card}, {"callers need", c.Callers}, {"credential", c.Credential}, {"probe", c.Probe}, {"may call", mayCall}}
 	for _, problem := range c.Problems {
-		if c.Kind == "agent" { // its words must not start a line
+		if c.Kind == "agent" { // indented, so that text from a card cannot pass for a line of our own
 			rows = append(rows, [2]string{"problem", problem})
 			continue
 		}

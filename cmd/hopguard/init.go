@@ -60,7 +60,8 @@ func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, f
 	}
 	for _, file := range []*string{&entry.CA, &entry.Card.JWKS} {
 		if *file != "" {
-			if *file, err = filepath.Abs(*file); err != nil {
+			*file, err = filepath.Abs(*file)
+			if err != nil {
 				return err
 			}
 		}
@@ -166,7 +167,8 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 		d.Probe = err.Error()
 	}
 	if d.Mode == config.ClientCredentials {
-		return d, nil // a third party's issuer must not get to name users
+		// This issuer is a third party's. If it were listed, that party could make a token for any user.
+		return d, nil
 	}
 	for _, scheme := range card.Security.Schemes {
 		issuer := targets.IssuerOf(scheme)

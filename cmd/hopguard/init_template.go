@@ -11,7 +11,8 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-// A card's words go through comment or quote, so that they cannot add a line.
+// All text from a card goes through comment or quote. Otherwise a line break in
+// an agent's name could add keys of its own to the file.
 var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
 	"comment": func(s string) string { return termtext.Safe(fmt.Sprintf("%.300s", s)) },
 	"quote":   strconv.QuoteToASCII,

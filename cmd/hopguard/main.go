@@ -50,7 +50,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err := errors.Join(err, a.close()); err == nil {
 		return 0
 	} else if !errors.Is(err, errFailed) {
-		// An error may quote an agent or its card.
+		// An error may quote an agent or its card, so terminal escapes in it are made harmless.
 		fmt.Fprintln(stderr, "error:", termtext.Lines(err.Error()))
 	}
 	if !a.started || errors.As(err, new(misuse)) {
@@ -87,8 +87,8 @@ untrusted, and keeps a record that shows tampering.`,
 	return root
 }
 
-// tellMisuse makes errors in the command line tell apart from a command's own:
-// the former come before a.started is set.
+// tellMisuse sets a.started once a command line has been understood. An error
+// before that is a mistake in the command line, and gives exit status 2.
 func (a *app) tellMisuse(parent *cobra.Command) {
 	for _, cmd := range parent.Commands() {
 		a.tellMisuse(cmd)

@@ -45,15 +45,17 @@ func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
 	}
 	p := &replayer{known: map[string]*policy.Engine{}, unjudged: map[blindSpot]int{}}
 	options := protocol.PolicyOptions(cfg)
-	if inForce, err := policy.Load(options); err == nil { // the draft may be its repair
+	if inForce, err := policy.Load(options); err == nil { // if it does not load, the draft may be meant to repair it
 		p.known[inForce.Digest()] = inForce
 	}
 	options.Path = dir
-	if p.draft, err = policy.Load(options); err != nil {
+	p.draft, err = policy.Load(options)
+	if err != nil {
 		return err
 	}
 	p.known[p.draft.Digest()] = p.draft
-	if p.agents, err = quietAgents(cfg, st, k); err != nil {
+	p.agents, err = quietAgents(cfg, st, k)
+	if err != nil {
 		return err
 	}
 	if err := p.agents.ReadPins(ctx); err != nil {

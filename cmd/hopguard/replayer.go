@@ -22,10 +22,10 @@ import (
 type replayer struct {
 	agents *targets.Set
 	draft  *policy.Engine
-	known  map[string]*policy.Engine // by digest: which claims their records keep is known
+	known  map[string]*policy.Engine // by digest; each says which claims its records keep
 
 	replayed, changed, unknown int
-	unjudged                   map[blindSpot]int // calls
+	unjudged                   map[blindSpot]int // how many calls each rule was left out for
 }
 
 // A blindSpot is a rule, and the input that it needs and the log lacks.
@@ -67,7 +67,9 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	p.replayed++
 
 	claims, allClaims := p.claimsOf(r)
-	atWorst, scopesKnown := 0, true // of the rules left out
+	// Rules that read what the record lacks are left out. atWorst is the strictest
+	// verdict that they could have given, and scopesKnown says that none drops scopes.
+	atWorst, scopesKnown := 0, true
 	decision, fired, err := p.draft.Explain(ctx, in, func(rule *policy.Rule) bool {
 		needs := missing(rule, in, claims, allClaims)
 		if needs == "" {
@@ -87,7 +89,8 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	if err != nil {
 		c.Error, decision = err.Error(), &policy.Decision{Deny: []string{"a rule failed"}}
 	}
-	if c.Decision = decision.Verdict(); hadScopes && !p.admits(r, decision.DropScopes) {
+	c.Decision = decision.Verdict()
+	if hadScopes && !p.admits(r, decision.DropScopes) {
 		c.Decision, c.Error = audit.Deny, "insufficient_scope: the draft drops a scope that "+r.Agent+" requires"
 	}
 	switch {
@@ -98,7 +101,8 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 		return nil
 	case c.Decision == audit.Allow && c.Was == audit.Allow:
 		had, has := tokens.NewScopes(r.ScopesGranted...), tokens.NewScopes(r.ScopesOffered...).Without(tokens.NewScopes(decision.DropScopes...))
-		if c.Lost = had.Without(has).List(); scopesKnown {
+		c.Lost = had.Without(has).List()
+		if scopesKnown {
 			c.Gained = has.Without(had).List()
 		}
 	}
@@ -109,8 +113,9 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	return c
 }
 
-// admits reports whether the agent's pinned card lets the call in without some of its scopes.
-// How the caller was known is not on record, so it may have been in any way that its identity has.
+// admits reports whether the agent's pinned card would let the call in without
+// the dropped scopes. The record does not say which credential the caller showed,
+// so it is taken to have shown all that its identity has.
 func (p *replayer) admits(r *audit.Record, dropped []string) bool {
 	shown := targets.Presented{Configured: r.Caller != "", Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
 	if r.Issuer != tokens.AnonymousIssuer {
@@ -123,8 +128,9 @@ func (p *replayer) admits(r *audit.Record, dropped []string) bool {
 	return card != nil && card.Admit(shown) == nil
 }
 
-// claimsOf names the claims that a record settles, unless it settles all: those that
-// it holds, and those that its policy read and so the token must have lacked.
+// claimsOf returns the claims whose values a record tells us, or that it tells all.
+// A record keeps the claims that its policy read. So if we have that policy, we
+// also know that the token lacked any claim that it read and the record lacks.
 func (p *replayer) claimsOf(r *audit.Record) (names []string, all bool) {
 	var claims map[string]jsontext.Value
 	if json.Unmarshal(r.Claims, &claims) != nil {
@@ -158,7 +164,7 @@ func missing(rule *policy.Rule, in *policy.Input, claims []string, allClaims boo
 	switch {
 	case hasContent && rule.Reads("message"):
 		return "message content"
-	case hasContent && rule.Reads("task"): // the record has the task that came of it
+	case hasContent && rule.Reads("task"): // the record has the task that resulted, not the one that was named
 		return "the task that a message named"
 	case rule.Reads("agent.skills") || rule.Reads("agent.provider"):
 		return "the agent's card"

@@ -55,7 +55,7 @@ func (a *app) revokeChain(ctx context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		if call.Chain == "" || id != call.Chain && id != call.Call { // a task may be in many chains
+		if call.Chain == "" || id != call.Chain && id != call.Call { // a task's id is not taken, since a task may be in many chains
 			continue
 		}
 		if err := revoke.Chain(ctx, st, call.Chain, a.operator()); err != nil {
@@ -92,7 +92,7 @@ func (a *app) revokeSubject(ctx context.Context, s tokens.Subject) error {
 			return fmt.Errorf("--issuer is not a trusted issuer\nhint: use one of %s", strings.Join(issuers, ", "))
 		}
 	} else if issuer, id, _ := strings.Cut(s.ID, "#"); id != "" && known(issuer) != "" {
-		s = tokens.Subject{Issuer: known(issuer), ID: id} // as an agent's log names the user
+		s = tokens.Subject{Issuer: known(issuer), ID: id} // ISSUER#ID is how agents see the user, and so how their logs spell it
 	}
 	var skew time.Duration // the embedded issuer has hopguard's own clock
 	if len(cfg.Issuers) > 0 && s.Issuer != tokens.AgentIssuer {

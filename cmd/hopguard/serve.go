@@ -80,7 +80,8 @@ HOPGUARD_CLIENT_SECRET, or from HOPGUARD_CREDENTIAL.`,
 func (a *app) serve(ctx context.Context, o server.Options, f config.Flags) error {
 	o.Ready = func(r server.Running) error {
 		if f.Agent != "" {
-			// Only now is it certain that no other proxy has this folder.
+			// The flags are saved only once the store is open, so that a second proxy
+			// which is refused this folder cannot overwrite those of the first.
 			if err := f.Save(r.Config.Data); err != nil {
 				return err
 			}
@@ -97,7 +98,8 @@ func (a *app) fromFlags(f *config.Flags) (load func() (*config.Config, error), e
 		return nil, usageError("--agent takes the place of a configuration file; use one or the other")
 	}
 	f.Data = a.dataDir
-	// Secrets are not flags, which any user of the machine can read.
+	// Secrets come from the environment, because any user of the machine can read
+	// a process's flags.
 	switch f.Credential {
 	case config.Exchange, config.ClientCredentials:
 		f.ClientID, f.ClientSecret = os.Getenv("HOPGUARD_CLIENT_ID"), os.Getenv("HOPGUARD_CLIENT_SECRET")
@@ -105,7 +107,8 @@ func (a *app) fromFlags(f *config.Flags) (load func() (*config.Config, error), e
 			return nil, usageError("--credential %s needs HOPGUARD_CLIENT_ID and HOPGUARD_CLIENT_SECRET in the environment", f.Credential)
 		}
 	case config.Static:
-		if f.Value = os.Getenv("HOPGUARD_CREDENTIAL"); f.Value == "" {
+		f.Value = os.Getenv("HOPGUARD_CREDENTIAL")
+		if f.Value == "" {
 			return nil, usageError("--credential static needs HOPGUARD_CREDENTIAL in the environment")
 		}
 	}
@@ -125,7 +128,7 @@ func (a *app) fromFlags(f *config.Flags) (load func() (*config.Config, error), e
 	return func() (*config.Config, error) { return cfg, nil }, nil
 }
 
-// hangups has a value for each SIGHUP, for the life of the process.
+// hangups returns a channel that receives each time the process gets SIGHUP.
 func hangups() <-chan struct{} {
 	signals, reload := make(chan os.Signal, 1), make(chan struct{})
 	signal.Notify(signals, syscall.SIGHUP)

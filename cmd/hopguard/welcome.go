@@ -31,7 +31,8 @@ func (a *app) welcome(r server.Running) error {
 		agent := r.Agents.Get(config.SingleAgent)
 		text = fmt.Sprintf("Public URL: %s\n\n", cfg.PublicURL)
 		var err error
-		if report.Request, err = firstRequest(cfg, agent); err != nil {
+		report.Request, err = firstRequest(cfg, agent)
+		if err != nil {
 			text += fmt.Sprintf("There is no request to try: %s\n", termtext.Lines(err.Error()))
 		} else if len(cfg.Issuers) > 0 {
 			text += fmt.Sprintf("Set TOKEN to an access token from %s for the audience %s, and try:\n\n%s\n\n", cfg.Issuers[0].URL, agent.Audience, report.Request)

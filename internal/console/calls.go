@@ -65,7 +65,8 @@ func (c *console) calls(v *visit) error {
 		Since: since.start(), Last: pageSize + 1,
 	}
 	filtered := filter != audit.Filter{Last: pageSize + 1}
-	// An older page starts after a call, not just before a time, since calls can share one.
+	// The next page starts after a given call. Starting at a time would skip or
+	// repeat calls that began in the same millisecond.
 	before := field("before")
 	if before != "" {
 		last, err := c.records(v.Context(), audit.Filter{Call: before})

@@ -63,7 +63,8 @@ func (n *node) pushTo(column int) {
 	}
 }
 
-// draw takes the busiest edges first, and none from an agent to itself.
+// draw lays out the edges. They must be sorted with the busiest first, and none
+// may lead from an agent to itself.
 func draw(edges []audit.Edge) *picture {
 	p := &picture{}
 	named := func(name string) *node {
@@ -114,7 +115,7 @@ func draw(edges []audit.Edge) *picture {
 // route curves the arrow between its nodes, and puts its label where no other is.
 func (a *arrow) route(labels map[[2]int]bool) {
 	shift := 0
-	if a.Backward { // clear of the arrow that runs the other way
+	if a.Backward { // moved aside, so that it does not cover the arrow that runs the other way
 		shift = nodeHeight / 3
 	}
 	a.Path = fmt.Sprintf("M%d %d", a.through[0].X+nodeWidth, a.through[0].Y+shift)

@@ -148,7 +148,7 @@ func (s *story) records(ctx context.Context) ([]*audit.Record, error) {
 }
 
 // show draws the records that are new, and checks that the story told the truth:
-// each is wanted as its agent, and its reason or else its decision.
+// each record must have the wanted agent, and the wanted reason or decision.
 func (s *story) show(ctx context.Context, want ...string) ([]*audit.Record, error) {
 	all, err := s.records(ctx)
 	if err != nil {

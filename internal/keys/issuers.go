@@ -33,7 +33,8 @@ func Exchanger(cfg *config.Config, a *config.Agent) (*tokens.Exchanger, error) {
 	c := a.Credential
 	entry, listed := cfg.ListedIssuer(c.Issuer)
 	if !listed {
-		// A third party's token endpoint is verified as its agent is.
+		// An issuer that is not listed is the agent's own, so its certificate is
+		// checked against the agent's `ca`.
 		entry = config.Issuer{URL: c.Issuer, CA: a.CA}
 	}
 	is, err := issuer(entry)

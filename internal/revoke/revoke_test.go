@@ -71,7 +71,8 @@ func TestSubject(t *testing.T) {
 	if err := revoke.Subject(t.Context(), st, tokens.Subject{ID: "alice"}, 0, "ada"); err != nil {
 		t.Fatal(err)
 	}
-	if list = watch(t, st); !list.Revoked("", namesake, after) || !list.Revoked("", alice, after) {
+	list = watch(t, st)
+	if !list.Revoked("", namesake, after) || !list.Revoked("", alice, after) {
 		t.Error("a revocation with no issuer missed one")
 	}
 	if list.Revoked("", tokens.Subject{Issuer: tokens.AnonymousIssuer, ID: "alice"}, time.Time{}) {

@@ -24,7 +24,8 @@ func (s *server) acme(ctx context.Context, cfg *config.Config) (_ *tls.Config, o
 		DisableHTTPChallenge: true, ListenHost: host, Logger: logger,
 	}
 	issuer.AltTLSALPNPort, _ = strconv.Atoi(port)
-	if issuer.TrustedRoots, err = config.Authorities(cfg.TLS.ACME.CA); err != nil {
+	issuer.TrustedRoots, err = config.Authorities(cfg.TLS.ACME.CA)
+	if err != nil {
 		return nil, nil, err
 	}
 

@@ -10,7 +10,7 @@ import (
 )
 
 // admin serves the probes, the metrics and the console. Only the console has a
-// login, so the rest tells nothing of callers or messages.
+// login, so the others must never show anything about callers or messages.
 func (s *server) admin() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })

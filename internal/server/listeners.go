@@ -49,7 +49,8 @@ func newListeners(limits config.Limits, logger *slog.Logger) *listeners {
 	return l
 }
 
-// serve speaks HTTP/1.1 and HTTP/2 at an address, the latter in clear too, for gRPC.
+// serve speaks HTTP/1.1 and HTTP/2 at an address. It offers HTTP/2 without TLS
+// too, because gRPC needs it.
 func (l *listeners) serve(key, address string, secure *tls.Config, h http.Handler) (*listener, error) {
 	socket, err := net.Listen("tcp", address)
 	if err != nil {

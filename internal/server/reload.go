@@ -17,7 +17,8 @@ import (
 	"github.com/hopguard/hopguard/proxy"
 )
 
-// publicAddress stands for `listen` among the agents' own listeners.
+// publicAddress is the key of `listen` in generation.handlers, whose other keys
+// are the addresses of agents' own listeners.
 const publicAddress = ""
 
 // A generation is all that is made from one reading of the configuration. A
@@ -29,7 +30,7 @@ type generation struct {
 	console  http.Handler
 	handlers map[string]http.Handler // by address
 
-	ctx  context.Context // of its background work
+	ctx  context.Context // ends when the generation is replaced, and stops its background work
 	stop context.CancelFunc
 }
 
@@ -54,7 +55,8 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	if err != nil {
 		return nil, err
 	}
-	if g.agents, err = targets.New(cfg, s.store, s.keys, s.Log, previous.agents); err != nil {
+	g.agents, err = targets.New(cfg, s.store, s.keys, s.Log, previous.agents)
+	if err != nil {
 		return nil, err
 	}
 	g.proxy, err = proxy.New(proxy.Options{
@@ -140,7 +142,8 @@ func (s *server) replace(ctx context.Context) error {
 	if key := needsRestart(old.cfg, cfg); key != "" {
 		return fmt.Errorf("%s has changed, which takes a restart", key)
 	}
-	// Or an authority that the operator has just removed would stay trusted.
+	// The listener read this file at the start. If the reload succeeded, the operator
+	// would believe that an authority was removed while it is still trusted.
 	if pool, err := config.Authorities(cfg.TLS.ClientCA); err != nil || !pool.Equal(s.clientCAs) {
 		return errors.New("the file of tls.client_ca has changed, which takes a restart")
 	}

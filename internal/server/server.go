@@ -82,7 +82,8 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer func() { err = errors.Join(err, s.store.Close()) }()
 
 	var flushSpans func()
-	if s.tracer, flushSpans, err = tracing(ctx, o.Log); err != nil {
+	s.tracer, flushSpans, err = tracing(ctx, o.Log)
+	if err != nil {
 		return err
 	}
 	defer flushSpans()
@@ -107,12 +108,14 @@ func Run(ctx context.Context, o Options) (err error) {
 
 // open makes everything that a call needs.
 func (s *server) open(ctx context.Context, cfg *config.Config) (err error) {
-	if s.keys, err = keys.Open(ctx, s.store); err != nil {
+	s.keys, err = keys.Open(ctx, s.store)
+	if err != nil {
 		return err
 	}
 	s.store.SetSigner(s.keys)
 	s.work.Go(func() { s.keys.Watch(ctx) })
-	if s.revocations, err = revoke.Watch(ctx, s.store, s.Log); err != nil {
+	s.revocations, err = revoke.Watch(ctx, s.store, s.Log)
+	if err != nil {
 		return err
 	}
 	if err := approvals.NewBook(s.store, cfg.Audit.Retention).Migrate(ctx, protocol.Describe); err != nil {
@@ -133,7 +136,8 @@ func (s *server) listen(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	l := s.listeners
-	if l.public, err = l.serve("listen", cfg.Listen, secure, s.handler(publicAddress)); err != nil {
+	l.public, err = l.serve("listen", cfg.Listen, secure, s.handler(publicAddress))
+	if err != nil {
 		return err
 	}
 	if err := s.listenForAgents(cfg); err != nil {
@@ -142,7 +146,8 @@ func (s *server) listen(ctx context.Context, cfg *config.Config) error {
 	if !cfg.AdminTLS() {
 		secure = nil
 	}
-	if l.admin, err = l.serve("admin", cfg.Admin, secure, s.admin()); err != nil {
+	l.admin, err = l.serve("admin", cfg.Admin, secure, s.admin())
+	if err != nil {
 		return err
 	}
 	s.Log.Info("listening", "listen", l.public.socket.Addr().String(), "admin", l.admin.socket.Addr().String(), "public_url", cfg.PublicURL)

@@ -12,8 +12,8 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 )
 
-// setUpTLS returns nil for plain HTTP. The caller runs obtain once it listens,
-// since an ACME authority calls back.
+// setUpTLS returns a nil config for plain HTTP. Run obtain only once the address
+// is open, since an ACME authority connects to it before it gives a certificate.
 func (s *server) setUpTLS(ctx context.Context, cfg *config.Config) (secure *tls.Config, obtain func() error, err error) {
 	obtain = func() error { return nil }
 	switch {
@@ -65,7 +65,8 @@ func (f *certFiles) read() (changed bool, err error) {
 	return true, nil
 }
 
-// watch compares content, since Kubernetes renews a secret by swapping a link.
+// watch reads the files again each second. It compares their content and not
+// their times, since Kubernetes renews a secret by swapping a symbolic link.
 func (f *certFiles) watch(ctx context.Context, log *slog.Logger) {
 	for pause(ctx, time.Second) {
 		if changed, err := f.read(); err != nil {
