@@ -34,16 +34,18 @@ func TestFormat1StoreOpensWhole(t *testing.T) {
 
 func (w *format1World) checkHolds(t *testing.T) {
 	w.As("mallory", "payments").Get(w.PendingHold).Refused(t, 200, "not_found")
-	auditWant(t, w.Run("approvals", "show", w.PendingHold), "pay dave", "pending")
-	for range 2 {
-		w.As("dave", "payments").Get(w.PendingHold).OK(t)
-		w.As("erin", "payments").Get(w.ApprovedHold).OK(t)
-		w.As("frank", "payments").Get(w.UsedHold).OK(t)
+	w.As("frank", "payments").Get(w.UsedHold).OK(t)
+	// An approval that was not used is asked for again, since a store from a backup may not know that it was.
+	for i, hold := range []struct{ user, id string }{{"erin", w.ApprovedHold}, {"dave", w.PendingHold}} {
+		w.As(hold.user, "payments").Get(hold.id).OK(t)
+		auditWant(t, w.Run("approvals", "show", hold.id), "pay "+hold.user, "pending")
+		if paid := w.paid(); len(paid) > i {
+			t.Fatalf("payments got %q before it was approved", paid)
+		}
+		w.Run("approvals", "approve", hold.id)
+		w.As(hold.user, "payments").Get(hold.id).OK(t)
+		harness.Eventually(t, "the approved message is sent", func() bool { return len(w.paid()) > i })
 	}
-	harness.Eventually(t, "the approved message is sent", func() bool { return len(w.paid()) > 0 })
-	w.Run("approvals", "approve", w.PendingHold)
-	w.As("dave", "payments").Get(w.PendingHold).OK(t)
-	harness.Eventually(t, "the pending message is sent", func() bool { return len(w.paid()) > 1 })
 	if paid := w.paid(); !slices.Equal(paid, []string{"pay erin", "pay dave"}) {
 		t.Errorf("payments got %q", paid)
 	}
