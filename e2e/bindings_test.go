@@ -375,14 +375,6 @@ func TestBindingsOtherOperations(t *testing.T) {
 				t.Errorf("cancelling a finished task: %v", err)
 			}
 
-			// On 0.3 REST the card is in the specification's ProtoJSON, whose security this client cannot read.
-			if way == (bindingClient{harness.Go1Compat, harness.REST}) {
-				card := p.Caller("echo", owner.Token).Do("GET", "/v1/card", "").OK(t).Body
-				if !strings.HasPrefix(card.Str("url"), owner.URL) || strings.Contains(string(card), agent.URL) {
-					t.Errorf("extended card: %s", card)
-				}
-				return
-			}
 			card, err := client.GetExtendedAgentCard(ctx, &a2a.GetExtendedAgentCardRequest{})
 			if err != nil || len(card.SupportedInterfaces) == 0 {
 				t.Fatalf("extended card: %+v, %v", card, err)
@@ -544,17 +536,9 @@ func TestBindingsVersionAndExtensionHeaders(t *testing.T) {
 	}
 }
 
-func TestBindingsThatTheAgentLacks(t *testing.T) {
+func TestBindingsListInSnakeCase(t *testing.T) {
 	t.Parallel()
-	agent := harness.NewAgent(t, harness.Go03)
-	p := bindingProxy(t, agent, "")
-	alice := p.As("alice", "echo")
-	alice.Do("POST", "/message:send", harness.Message("hi")).Refused(t, 400, "bad_request")
-	if _, err := bindingGRPC(t, p).SendMessage(bindingContext(t, alice.Token), bindingSendRequest("echo", "hi")); status.Code(err) != codes.FailedPrecondition {
-		t.Errorf("gRPC: got %v", err)
-	}
-	agent.NeverReached(t)
-
+	alice := bindingProxy(t, harness.NewAgent(t, harness.Go03), "").As("alice", "echo")
 	// This SDK's list is in snake case, both ways.
 	task := alice.RPC("message/send", harness.Message03("hi")).OK(t)
 	list := alice.RPC("tasks/list", `{"context_id":`+harness.Quote(task.ContextID)+`,"page_size":1}`).OK(t)

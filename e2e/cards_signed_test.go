@@ -166,7 +166,7 @@ func TestCardsServedPassTheSDKsVerifiers(t *testing.T) {
 		return p.Caller("a", "").Card()
 	}
 	before := verify()
-	cardsLack(t, string(p.Caller("a", "").With("A2A-Version", "").Card().Body), "preferredTransport")
+	cardsWant(t, string(p.Caller("a", "").With("A2A-Version", "").Card().Body), "preferredTransport")
 	p.Run("keys", "rotate")
 	harness.Eventually(t, "a card signed anew", func() bool { return cardsServed(p, "a") != string(before.Body) })
 	if after := verify(); after.Header.Get("ETag") == before.Header.Get("ETag") {

@@ -18,27 +18,34 @@ import (
 
 var matrixSDKs = []harness.SDK{harness.Go1, harness.Go1Compat, harness.Go03, harness.JS1, harness.JS1Compat, harness.JS03}
 
-// Each pair of client and agent that works without a proxy works through one.
-func TestMatrixOfSDKs(t *testing.T) {
-	provider := idp.Start(t)
-	agents := map[harness.SDK]*harness.Agent{}
-	yaml := "issuers: [{url: " + provider.URL + "}]\nagents:\n"
+// matrixAgents returns an agent of each SDK, and some whose card names a single
+// interface, so that every call to them goes that way.
+func matrixAgents(t *testing.T) map[string]*harness.Agent {
+	agents := map[string]*harness.Agent{}
 	for _, sdk := range matrixSDKs {
-		agents[sdk] = harness.NewAgent(t, sdk)
-		yaml += fmt.Sprintf("  %s: {url: %s, side_effects: false, requires: [echo]}\n", sdk, agents[sdk].URL)
+		agents[string(sdk)] = harness.NewAgent(t, sdk)
+	}
+	agents["go1-rest"] = translateOnly(t, harness.Go1, "/rest", harness.REST, "1.0")
+	agents["go1-grpc"] = translateOnly(t, harness.Go1, "", harness.GRPC, "1.0")
+	agents["go03-rest"] = translateOnly(t, harness.Go1Compat, "/rest", harness.REST, "0.3")
+	agents["js03-rest"] = translateOnly(t, harness.JS03, "/rest", harness.REST, "0.3")
+	return agents
+}
+
+// Every client works with every agent, also where it cannot without a proxy.
+func TestMatrixOfSDKs(t *testing.T) {
+	provider, agents := idp.Start(t), matrixAgents(t)
+	yaml := "issuers: [{url: " + provider.URL + "}]\nlimits: {rate: 10000/s}\nagents:\n"
+	for name, agent := range agents {
+		yaml += fmt.Sprintf("  %s: {url: %s, side_effects: false, requires: [echo]}\n", name, agent.URL)
 	}
 	p := harness.Start(t, yaml)
 
-	pairs := 0
-	for _, server := range matrixSDKs {
-		agent, url := agents[server], p.AgentURL(string(server))
+	for server, agent := range agents {
+		url := p.AgentURL(server)
 		token := provider.Access("alice", url, "echo mail:read")
 		for _, client := range matrixSDKs {
 			for _, binding := range matrixBindings(client) {
-				if _, err := harness.Dial(t, client, binding, agent.URL, "").Send(harness.Msg{Text: "hi"}); err != nil {
-					continue
-				}
-				pairs++
 				t.Run(fmt.Sprintf("%s to %s by %s", client, server, binding), func(t *testing.T) {
 					agent.Reset()
 					if _, err := harness.Dial(t, client, binding, url, "").Send(harness.Msg{Text: "hi"}); err == nil {
@@ -57,10 +64,6 @@ func TestMatrixOfSDKs(t *testing.T) {
 				})
 			}
 		}
-	}
-	// Without this, a client that broke in the harness would only shrink the table.
-	if pairs != 45 {
-		t.Errorf("%d pairs work without a proxy, want 45", pairs)
 	}
 }
 

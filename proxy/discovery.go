@@ -29,7 +29,7 @@ func (e entry) serveCard(w http.ResponseWriter, r *http.Request, card *targets.C
 	if card == nil {
 		return call.ErrNoCard
 	}
-	body, etag := card.Served(e.base, r.Header.Get("A2A-Version") != "")
+	body, etag := card.Served(e.base)
 	if body == nil {
 		return errors.New("the card could not be signed")
 	}
@@ -38,7 +38,6 @@ func (e entry) serveCard(w http.ResponseWriter, r *http.Request, card *targets.C
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Cache-Control", "public, max-age=60")
 	h.Set("ETag", etag)
-	h.Add("Vary", "A2A-Version")
 	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(body))
 	return nil
 }

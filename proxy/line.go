@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -165,7 +164,8 @@ func (l *line) RoundTrip(req *http.Request, lane call.Lane) (*http.Response, err
 
 // passHeaders copies the only headers of a caller's that reach a target as they are.
 func passHeaders(to, from http.Header, target target) {
-	for _, name := range slices.Concat(a2a.Headers, target.Headers.Pass) {
+	a2a.PassHeaders(to, from)
+	for _, name := range target.Headers.Pass {
 		if values := from[name]; len(values) > 0 {
 			to[name] = values
 		}

@@ -86,10 +86,11 @@ func New(o Options) (*Proxy, error) {
 		return nil, fmt.Errorf("push.ca: %w", err)
 	}
 	guard := push.NewGuard(cfg.Push.Allow)
+	ownTextKey := o.Keys.Sum("fences and notices")
 	p := &Proxy{
 		Options: o, public: public, limits: o.Process.Limits, failures: rate.NewLimiter(10, 100),
 		holds:      approvals.NewBook(o.Store, cfg.Audit.Retention),
-		cleaner:    sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: cfg.Secrets()}),
+		cleaner:    sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: cfg.Secrets(), Key: ownTextKey[:]}),
 		queue:      push.NewQueue(o.Store, guard, roots, o.Log),
 		exchangers: map[string]*tokens.Exchanger{},
 	}
@@ -104,7 +105,7 @@ func New(o Options) (*Proxy, error) {
 	}
 	p.taint = taint.New(cfg.Agents, p.key, func(a *config.Agent) call.Key { return o.Subjects.OfPlain(identity.Standing(a)) })
 	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
-	p.a2a = &a2a.Adapter{Config: cfg, Card: p.card}
+	p.a2a = &a2a.Adapter{Config: cfg, Card: p.card, Cleaner: p.cleaner}
 	if len(p.served) == 1 {
 		p.a2a.Only = p.served[0].Agent
 	}

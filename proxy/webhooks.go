@@ -156,7 +156,7 @@ func (w *webhook) begin(http.Header, bool) {}
 func (w *webhook) send(piece call.Piece) error {
 	s := w.passage
 	d := push.Delivery{To: s.relay.Webhook, Record: *s.record(s.result())}
-	d.Body, d.ContentType = a2a.NotificationBody(piece)
+	d.Body, d.ContentType = a2a.NotificationBody(piece, s.relay.Webhook)
 	err := s.p.queue.Add(w.ctx, s.caller.Subject.Hex(), s.relay.Key(), d)
 	if errors.Is(err, push.ErrBacklog) {
 		return call.Refuse(call.RateLimited, err.Error())

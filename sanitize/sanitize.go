@@ -21,6 +21,11 @@ type Options struct {
 	// hopguard minted. One shorter than 8 bytes is ignored, since it cannot
 	// be told from an ordinary word.
 	Secrets []string
+
+	// Key lets the Cleaner recognise its own fences and notices when an agent
+	// passes them on. It must be secret, and the same on every replica. With no
+	// key, each is treated as an imitation.
+	Key []byte
 }
 
 // A Cleaner cleans texts. It is safe for concurrent use.
@@ -28,11 +33,12 @@ type Cleaner struct {
 	hosts   imageHosts
 	secrets *secretSet
 	extra   *secretSet
+	key     macKey
 }
 
 // New returns a Cleaner.
 func New(o Options) *Cleaner {
-	c := &Cleaner{secrets: newSecretSet(append([]string{mintedHeader}, o.Secrets...))}
+	c := &Cleaner{key: o.Key, secrets: newSecretSet(append([]string{mintedHeader}, o.Secrets...))}
 	for _, host := range o.ImageHosts {
 		c.hosts = append(c.hosts, strings.ToLower(host))
 	}
@@ -43,7 +49,7 @@ func New(o Options) *Cleaner {
 // Its cost does not depend on how many those were, so it suits the credentials
 // of a single call.
 func (c *Cleaner) With(secrets ...string) *Cleaner {
-	return &Cleaner{hosts: c.hosts, secrets: c.secrets, extra: newSecretSet(secrets)}
+	return &Cleaner{key: c.key, hosts: c.hosts, secrets: c.secrets, extra: newSecretSet(secrets)}
 }
 
 // Clean returns s cleaned, and what it found. Cleaning the result again
@@ -74,7 +80,8 @@ const MaxHeld = 8<<10 + 2*maxCode
 // The stages, in order. Each sees the output of the one before, so nothing
 // that one removes or rewrites can hide a match from the next.
 const (
-	stageHidden = iota
+	stageFences = iota
+	stageHidden
 	stageSecrets
 	stageExtraSecrets
 	stageAngles
@@ -93,6 +100,7 @@ type Stream struct {
 	cleaner  *Cleaner
 	begun    bool
 	held     [stages]string
+	fences   ownFences
 	hidden   hidden
 	secrets  redactor
 	extra    redactor
@@ -171,6 +179,8 @@ func join(held, s string) string {
 // scan runs one stage, and returns how much of its input is settled.
 func (t *Stream) scan(stage int, p *pass) int {
 	switch stage {
+	case stageFences:
+		return t.fences.scan(p, t.cleaner.key)
 	case stageHidden:
 		return t.hidden.scan(p)
 	case stageSecrets:

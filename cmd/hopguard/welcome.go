@@ -73,7 +73,7 @@ func firstRequest(cfg *config.Config, agent *targets.Agent) (string, error) {
 	var served struct {
 		Interfaces []endpoint `json:"supportedInterfaces"`
 	}
-	body, _ := card.Served(cfg.PublicURL, true)
+	body, _ := card.Served(cfg.PublicURL)
 	if err := json.Unmarshal(body, &served); err != nil {
 		return "", err
 	}

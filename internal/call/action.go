@@ -74,7 +74,11 @@ func (n Names) Tasks() []string {
 }
 
 // A Webhook is where a caller wants to be told about a task.
-type Webhook struct{ ID, TaskID, URL, Token, Scheme, Credentials string }
+type Webhook struct {
+	ID, TaskID, URL, Token, Scheme, Credentials string
+	// Version is that of the protocol which it expects, if the target speaks another.
+	Version string `json:",omitzero"`
+}
 
 // A Page selects some of a caller's tasks.
 type Page struct {

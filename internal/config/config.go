@@ -228,12 +228,14 @@ type Agent struct {
 	// The issuers of its callers' tokens, spelled as in Config.Issuers.
 	Issuers []string `yaml:"issuers"`
 	// Metadata keys that are kept although they make a framework act.
-	// `true` stands for those that ADK's confirmations need.
+	// `true` stands for those with which ADK hands its caller a function call.
 	KeepMetadata []string `yaml:"keep_metadata" as:"metadata"`
 	// Active media types, such as text/html, that it may return.
 	MediaTypes []string `yaml:"media_types"`
 	// JSON-RPC methods that an extension adds.
 	Methods []string `yaml:"methods"`
+	// The version of A2A that it really speaks, if its card names the other.
+	Speaks string `yaml:"speaks" oneof:"0.3 1.0"`
 	// Who checks skill-level requirements. Default: all, meaning that hopguard
 	// asks each caller for all of them.
 	Skills string `yaml:"skills" oneof:"all agent"`

@@ -90,7 +90,7 @@ func TestIssuers(t *testing.T) {
 		if card := a.Card(); card != nil {
 			got = fmt.Sprintln(outcome(card.Admit(Presented{Issuer: corp})), outcome(card.Admit(Presented{Issuer: partner})),
 				outcome(card.Admit(Presented{Issuer: partner, Configured: true})))
-			if body, _ := card.Served(public, true); strings.Contains(string(body), "other.example") {
+			if body, _ := card.Served(public); strings.Contains(string(body), "other.example") {
 				t.Errorf("the served card sends users elsewhere: %s", body)
 			}
 		}
@@ -118,7 +118,7 @@ func TestTheServedCardTellsTheTruth(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		raw := fmt.Sprintf(`{"name":"a","url":"/",%s,%s,"skills":[{%s}]}`, schemes, requirement.Draw(r, "card"), requirement.Draw(r, "skill"))
 		card, caller := newCard(a, must(a.Source.Verify(t.Context(), []byte(raw))), nil), user(scopes.Draw(r, "held")...)
-		body, _ := card.Served(public, true)
+		body, _ := card.Served(public)
 		promised := false
 		for _, alternative := range must(must(cardverify.NewSource("", cardverify.Options{Keys: a.set.keys.JWKS()})).Verify(t.Context(), body)).Security.Card[0] {
 			d := alternative[0]
@@ -139,20 +139,25 @@ func TestEndpoint(t *testing.T) {
 		binding      wire.Binding
 		dialect      wire.Dialect
 		tenant, want string
-		err          error
 	}{
-		{wire.JSONRPC, wire.V1, "", "/eu eu", nil},
-		{wire.JSONRPC, wire.V1, "us", "/us us", nil},
-		{wire.JSONRPC, wire.JSONRPC03, "", "/eu ", nil},
-		{wire.REST, wire.REST03, "", "/rest ", nil},
-		{wire.JSONRPC, wire.V1, "asia", "", wire.ErrTenant},
-		{wire.REST, wire.V1, "", "", wire.ErrVersion},
-		{wire.GRPC, wire.V1, "", "", wire.ErrBinding},
+		{wire.JSONRPC, wire.V1, "", "/eu JSONRPC 1.0 eu"},
+		{wire.JSONRPC, wire.V1, "us", "/us JSONRPC 1.0 us"},
+		{wire.JSONRPC, wire.JSONRPC03, "", "/eu JSONRPC 1.0 eu"},
+		{wire.REST, wire.REST03, "", "/rest HTTP+JSON 0.3 "},
+		{wire.GRPC, wire.V1, "us", "/us JSONRPC 1.0 us"},
+		{wire.JSONRPC, wire.V1, "asia", ""},
 	} {
-		u, tenant, err := card.Endpoint(tt.binding, tt.dialect, tt.tenant)
-		if !errors.Is(err, tt.err) || err == nil && u.String()+" "+tenant != w.url+tt.want {
-			t.Errorf("%+v: got %v %q, %v", tt, u, tenant, err)
+		e, ok := card.Endpoint(tt.binding, tt.dialect, tt.tenant)
+		if ok != (tt.want != "") || ok && fmt.Sprint(e.URL, " ", e.Binding, " ", e.Dialect.Version(), " ", e.Tenant) != w.url+tt.want {
+			t.Errorf("%+v: got %+v", tt, e)
 		}
+	}
+	var served []string
+	for _, i := range card.servedInterfaces() {
+		served = append(served, i.Binding+" "+i.Version+" "+i.Tenant)
+	}
+	if got, want := strings.Join(served, ","), "JSONRPC 1.0 eu,JSONRPC 1.0 us,HTTP+JSON 0.3 ,HTTP+JSON 1.0 eu,HTTP+JSON 1.0 us,JSONRPC 0.3 ,GRPC 1.0 eu,GRPC 1.0 us"; got != want {
+		t.Errorf("it serves %s", got)
 	}
 }
 
@@ -175,7 +180,7 @@ func TestPresent(t *testing.T) {
 	card := newWorld(t, `"securitySchemes":{"o":{"type":"oauth2","flows":{"clientCredentials":{"tokenUrl":"https://third.example/token"}}}}`,
 		`"security":[{"k":[]},{"o":["a"]},{"o":["admin"]}]`, `"skills":[{"security":[{"o":["b"]}]}]`,
 	).agent("credential: {mode: client_credentials, client_id: c, client_secret: 0123456789abcdef0123}").Card()
-	if body, _ := card.Served(public, true); card.TokenURL() != "https://third.example/token" || card.ClientScopes().String() != "a b" || strings.Contains(string(body), "third") {
+	if body, _ := card.Served(public); card.TokenURL() != "https://third.example/token" || card.ClientScopes().String() != "a b" || strings.Contains(string(body), "third") {
 		t.Errorf("got %s, %s, %s", card.TokenURL(), card.ClientScopes(), body)
 	}
 }
@@ -185,8 +190,8 @@ func BenchmarkCall(b *testing.B) {
 	a := newWorld(b, schemes, `"security":[{"k":[]},{"t":["read"]}]`, `"skills":[{"security":[{"t":["write"]}]}]`).agent("")
 	caller := user("read", "write")
 	for b.Loop() {
-		_, _, err := a.Card().Endpoint(wire.JSONRPC, wire.JSONRPC03, "")
-		if err != nil || a.Card().Admit(caller) != nil || a.set.Wanted(a).Len() != 2 {
+		_, ok := a.Card().Endpoint(wire.JSONRPC, wire.JSONRPC03, "")
+		if !ok || a.Card().Admit(caller) != nil || a.set.Wanted(a).Len() != 2 {
 			b.Fatal("refused")
 		}
 	}

@@ -1,9 +1,9 @@
 package targets
 
 import (
-	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/identity"
@@ -35,8 +35,11 @@ type Card struct {
 	tokenURL     string
 	clientScopes tokens.Scopes
 
+	interfaces []cardverify.Interface       // the card's, in the version that the operator says
+	heard      atomic.Pointer[wire.Dialect] // what the agent was seen to speak on JSON-RPC
+
 	mu     sync.Mutex
-	served map[edition]served // by base URL
+	served map[string]served // by base URL
 }
 
 // Uncallable says what to do about a card that no user's token can meet alone.
@@ -48,7 +51,8 @@ const Uncallable = "nobody can call it yet, as its card asks for a key, password
 func newCard(a *Agent, source, held *cardverify.Card) *Card {
 	c := &Card{
 		Digest: source.Digest(), Skills: source.Skills, Provider: source.Provider, Streaming: source.Streaming, Push: source.Push,
-		agent: a, source: source, requires: tokens.NewScopes(a.Requires...), served: map[edition]served{},
+		agent: a, source: source, requires: tokens.NewScopes(a.Requires...), served: map[string]served{},
+		interfaces: inVersion(source.Interfaces, a.Speaks),
 	}
 	c.secretScheme = secretScheme(source)
 	c.tokenURL, c.clientScopes = clientFlow(source)
@@ -127,31 +131,3 @@ func (c *Card) OffersPush() bool { return c.source.Push }
 
 // KeyPlaces returns where the card asks callers to put an API key.
 func (c *Card) KeyPlaces() []identity.KeyPlace { return c.places }
-
-// Endpoint returns where a call goes, and with which tenant: the given one, or
-// else the card's first. The URL is shared, and must not be modified.
-func (c *Card) Endpoint(b wire.Binding, d wire.Dialect, tenant string) (u *url.URL, upstreamTenant string, err error) {
-	binding, version := b.String(), d.Version()
-	err = wire.ErrBinding
-	for n := range c.source.Interfaces {
-		switch i := &c.source.Interfaces[n]; {
-		case i.Binding != binding:
-		case tenant != "" && tenant != i.Tenant:
-			err = wire.ErrTenant
-		case i.Version == version:
-			return i.URL, i.Tenant, nil
-		case b != wire.JSONRPC:
-			err = wire.ErrVersion
-		case u == nil:
-			// Cards misstate their version, and on JSON-RPC the agent can tell by the method.
-			u, upstreamTenant = i.URL, i.Tenant
-		}
-	}
-	switch {
-	case u == nil:
-		return nil, "", err
-	case d != wire.V1:
-		return u, "", nil // 0.3 has no tenants
-	}
-	return u, upstreamTenant, nil
-}

@@ -139,7 +139,7 @@ func TestAChangeIsHeldUntilAccepted(t *testing.T) {
 	w.publish(`"description":"two","version":"3"`)
 	a = w.agent("")
 	held := w.expect(a, Held, "")
-	if body, _ := a.Card().Served(public, true); held.Digest != second.Digest || strings.Contains(string(body), `"two"`) || len(held.Changes) != 2 {
+	if body, _ := a.Card().Served(public); held.Digest != second.Digest || strings.Contains(string(body), `"two"`) || len(held.Changes) != 2 {
 		t.Fatalf("the change is in force after a restart: %+v", held)
 	}
 	if err := a.Accept(t.Context(), Acceptance{Digest: held.Held, By: "me"}); err != nil {

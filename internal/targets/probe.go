@@ -2,11 +2,9 @@ package targets
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/hopguard/hopguard/cardverify"
@@ -37,7 +35,7 @@ func (a *Agent) Probe(ctx context.Context) error {
 		}
 		secret = token
 	}
-	return a.probe(ctx, card.source.Interfaces[0], func(r *http.Request) { card.Present(r, secret) })
+	return a.probe(ctx, card.interfaces[0], func(r *http.Request) { card.Present(r, secret) })
 }
 
 func (a *Agent) mint() tokens.Mint {
@@ -67,10 +65,8 @@ func (u *Upstream) ProbeMinted(ctx context.Context, card *cardverify.Card, k *to
 func (u *Upstream) probe(ctx context.Context, i cardverify.Interface, present func(*http.Request)) error {
 	ctx, cancel := context.WithTimeout(ctx, FetchTimeout)
 	defer cancel()
-	q, err := probeRequest(i)
-	if err != nil {
-		return err
-	}
+	f := formOf(i)
+	q := wire.NewProbe(wire.Endpoint{Binding: f.binding, Dialect: f.dialect, Tenant: i.Tenant})
 	req, err := q.Upstream(ctx, i.URL)
 	if err != nil {
 		return err
@@ -92,23 +88,4 @@ func (u *Upstream) probe(ctx context.Context, i cardverify.Interface, present fu
 		return fmt.Errorf("%w: the answer to GetTask is not A2A: %w", ErrInconclusive, err)
 	}
 	return nil
-}
-
-func probeRequest(i cardverify.Interface) (*wire.Request, error) {
-	r := &http.Request{Method: http.MethodPost, URL: &url.URL{}, Header: http.Header{"Content-Type": {"application/json"}}}
-	q := wire.Detect(r, "")
-	body := `{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"hopguard-probe-` + rand.Text() + `"}}`
-	if err := q.Decode(r, []byte(body), config.DefaultLimits().JSONDepth); err != nil {
-		return nil, err
-	}
-	q.Binding = map[string]wire.Binding{cardverify.JSONRPC: wire.JSONRPC, cardverify.REST: wire.REST, cardverify.GRPC: wire.GRPC}[i.Binding]
-	switch {
-	case i.Version == wire.V1.Version():
-		q.Tenant = i.Tenant
-	case q.Binding == wire.REST:
-		q.Dialect = wire.REST03
-	default:
-		q.Dialect = wire.JSONRPC03
-	}
-	return q, nil
 }

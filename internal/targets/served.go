@@ -13,11 +13,6 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
-type edition struct {
-	base    string
-	dialect cardverify.Dialect
-}
-
 type served struct {
 	keyID string
 	body  []byte
@@ -27,21 +22,16 @@ type served struct {
 // Served returns the public card for callers that reach hopguard at base, or nil
 // if it cannot be signed. The body is shared, and must not be modified.
 //
-// An agent that speaks only 1.0 has a card without 0.3's fields, which A2A's schema refuses.
-// The JS SDK loses the schemes of such a card before it verifies, so no signature that it
-// accepts could cover them. It sends A2A-Version, so a versioned request gets both spellings.
-func (c *Card) Served(base string, versioned bool) (body []byte, etag string) {
-	copyOf := edition{base, cardverify.Open10}
-	if versioned || slices.ContainsFunc(c.source.Interfaces, func(i cardverify.Interface) bool { return i.Version == "0.3" }) {
-		copyOf.dialect = cardverify.Hybrid
-	}
+// It has the fields of both versions. A client of 0.3 cannot be told from one of
+// 1.0 that leaves out A2A-Version, and the JS SDK needs both to verify the schemes.
+func (c *Card) Served(base string) (body []byte, etag string) {
 	keyID := c.agent.set.keys.Current()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.served[copyOf]; s.keyID == keyID {
+	if s := c.served[base]; s.keyID == keyID {
 		return s.body, s.etag
 	}
-	front := c.front(base, copyOf.dialect)
+	front := c.front(base, cardverify.Hybrid)
 	for _, requirements := range c.source.Security.Skills {
 		var offer cardverify.Requirement
 		if gates := c.agent.gatesOf(requirements, true); len(gates) > 0 && !c.agent.thirdParty() {
@@ -49,7 +39,7 @@ func (c *Card) Served(base string, versioned bool) (body []byte, etag string) {
 		}
 		front.Skills = append(front.Skills, offer)
 	}
-	// Signatures differ each time. The tag is of what they sign, so replicas agree on it.
+	// A signature differs each time it is made. The ETag is a hash of what is signed, so that replicas agree on it.
 	sum, sign := sha256.New(), front.Sign
 	front.Sign = func(payload []byte) (string, string, error) {
 		sum.Write(payload)
@@ -62,16 +52,16 @@ func (c *Card) Served(base string, versioned bool) (body []byte, etag string) {
 	}
 	sum.Write([]byte(keyID))
 	s := served{keyID, body, fmt.Sprintf(`W/"%x"`, sum.Sum(nil)[:16])}
-	c.served[copyOf] = s
+	c.served[base] = s
 	return s.body, s.etag
 }
 
 var dialects = map[wire.Dialect]cardverify.Dialect{wire.V1: cardverify.V10, wire.JSONRPC03: cardverify.V03, wire.REST03: cardverify.Proto03}
 
-// Extended checks and rewrites the card that the agent gave an authenticated
-// caller. It may differ for each, so it is not pinned; the endpoints and the
-// security in the result are the public card's, which hopguard enforces.
-// The call's secrets are redacted.
+// Extended checks the card that the agent gave an authenticated caller, and rewrites
+// it in the dialect d. That card may differ for each caller, so it is not pinned.
+// The endpoints and the security in the result are those of the public card,
+// because they are what hopguard enforces. The call's secrets are redacted.
 func (c *Card) Extended(raw []byte, d wire.Dialect, base string, secrets ...string) ([]byte, error) {
 	card, err := c.verifyExtended(raw)
 	if err != nil {
@@ -100,7 +90,7 @@ func (c *Card) front(base string, d cardverify.Dialect, secrets ...string) cardv
 	front := cardverify.Front{
 		Dialect:    d,
 		URL:        base + strings.TrimPrefix(a.PublicURL, cfg.PublicURL),
-		Interfaces: c.source.Interfaces,
+		Interfaces: c.servedInterfaces(),
 		Security:   c.Needs(),
 		Clean: func(text string) string {
 			text, _ = cleaner.Clean(text)

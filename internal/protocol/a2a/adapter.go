@@ -4,10 +4,8 @@
 package a2a
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -15,6 +13,7 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/inspect"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/sanitize"
 )
 
 // Protocol is the adapter's name in records and in policy.
@@ -29,11 +28,14 @@ type Adapter struct {
 	Card func(agent string) Card
 	// Only is the agent of a gRPC call with no tenant, if just one is served.
 	Only *config.Agent
+	// Cleaner seals hopguard's own notices.
+	Cleaner *sanitize.Cleaner
 }
 
 // A Card is what the adapter needs of an accepted card.
 type Card interface {
-	Endpoint(b wire.Binding, d wire.Dialect, tenant string) (u *url.URL, upstreamTenant string, err error)
+	Endpoint(b wire.Binding, d wire.Dialect, tenant string) (wire.Endpoint, bool)
+	Understood(wire.Dialect)
 	Extended(raw []byte, d wire.Dialect, base string, secrets ...string) ([]byte, error)
 	OffersPush() bool
 }
@@ -49,7 +51,7 @@ type Exchange struct {
 // nil if the path names none, as on gRPC, whose request names it as the tenant.
 func (a *Adapter) Open(w http.ResponseWriter, r *http.Request, agent *config.Agent, path, callID string) *Exchange {
 	q := wire.Detect(r, path)
-	return &Exchange{responder{wire.NewWriter(w, q), q, callID}, request{adapter: a, agent: agent, q: q}, r}
+	return &Exchange{responder{wire.NewWriter(w, q), q, callID, a.Cleaner}, request{adapter: a, agent: agent, q: q}, r}
 }
 
 // NamesAgentInBody reports whether the request can name its agent without a path.
@@ -101,7 +103,7 @@ func (a *Adapter) byTenant(tenant string) *config.Agent {
 	return nil
 }
 
-// route picks the agent's interface for the request, and the tenant to send there.
+// route picks the agent's interface for the request, and refuses a request that cannot be translated for it.
 func (r *request) route() error {
 	r.card = r.adapter.Card(r.agent.Name)
 	if r.card == nil {
@@ -111,18 +113,19 @@ func (r *request) route() error {
 	if name, rest, _ := strings.Cut(tenant, "/"); r.q.Binding == wire.GRPC && !r.adapter.Config.Single && name == r.agent.Name {
 		tenant = rest
 	}
-	endpoint, tenant, err := r.card.Endpoint(r.q.Binding, r.q.Dialect, tenant)
-	switch {
-	case err == nil:
-		r.endpoint, r.tenant = endpoint, tenant
-		return nil
-	case errors.Is(err, wire.ErrTenant):
+	endpoint, ok := r.card.Endpoint(r.q.Binding, r.q.Dialect, tenant)
+	if !ok {
 		// Another tenant may be another agent behind the same endpoint, with other rules.
 		return invalid(wire.CodeInvalidParams, "the tenant is not one that the agent's card lists")
-	case errors.Is(err, wire.ErrVersion):
-		return invalid(wire.CodeVersion, "the agent does not speak this version of A2A on this binding; see its card")
 	}
-	return invalid(wire.CodeUnsupported, "the agent does not speak this binding; see its card")
+	if r.q.Op.Extension() && endpoint.Binding == wire.JSONRPC { // its params are unknown, so they go as they came
+		endpoint.Dialect, endpoint.InDoubt = r.q.Dialect, false
+	}
+	r.endpoint = endpoint
+	if err := r.q.Translate(endpoint.Binding, endpoint.Dialect); err != nil {
+		return unreadable(err)
+	}
+	return nil
 }
 
 // Describe reads what Request.Store wrote.
@@ -154,12 +157,12 @@ func (a *Adapter) Notification(body []byte) (call.Output, func(call.Treatment) c
 }
 
 // NotificationBody returns a cleaned notification as a webhook gets it.
-func NotificationBody(p call.Piece) (body []byte, contentType string) {
-	return p.(piece).Notification()
+func NotificationBody(p call.Piece, to call.Webhook) (body []byte, contentType string) {
+	return p.(piece).Notification(wire.PushConfig(to))
 }
 
 // NotificationResponder answers the agent that sent a notification.
 func NotificationResponder(w http.ResponseWriter, callID string) call.Responder {
 	q := &wire.Request{Binding: wire.REST}
-	return &responder{wire.NewWriter(w, q), q, callID}
+	return &responder{writer: wire.NewWriter(w, q), q: q, callID: callID}
 }

@@ -32,7 +32,7 @@ func (c *cleaner) Clean(out call.Output, v call.View) ([]call.Piece, error) {
 	p := out.Piece.(piece)
 	switch p.Kind {
 	case wire.KindCard:
-		card, err := c.request.card.Extended(p.Card, c.request.q.Dialect, c.treatment.Base, c.treatment.Secrets...)
+		card, err := c.request.card.Extended(p.Card, c.request.q.CardDialect(), c.treatment.Base, c.treatment.Secrets...)
 		p.Card = card
 		return []call.Piece{p}, err
 	case wire.KindPushConfigs:
@@ -69,7 +69,11 @@ func (c *cleaner) show(events []*wire.Event, v call.View, endsTurn bool) []*wire
 	if v.Notice == "" && c.lastChunk == nil {
 		return events
 	}
-	return c.addNotice(events, v.Notice, endsTurn)
+	events = c.addNotice(events, v.Notice, endsTurn)
+	for _, e := range events {
+		inspect.SealNotices(e, c.treatment.Cleaner)
+	}
+	return events
 }
 
 // addNotice appends the notice to each artifact and to the turn's last message.

@@ -4,33 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 )
-
-// Headers are those of A2A that pass from a caller to an agent.
-var Headers = []string{"A2a-Extensions", "X-A2a-Extensions"}
-
-var passedBack = append([]string{"A2a-Version"}, Headers...)
-
-// replyHeaders passes the names of extensions and versions, and nothing that could be a sentence.
-func replyHeaders(from http.Header) (passed http.Header) {
-	for _, name := range passedBack {
-		for _, value := range from[name] {
-			words := strings.ReplaceAll(value, ", ", ",")
-			if len(words) > 2048 || strings.ContainsFunc(words, func(r rune) bool { return r <= ' ' || r > '~' }) {
-				continue
-			}
-			if passed == nil {
-				passed = http.Header{}
-			}
-			passed[name] = append(passed[name], value)
-		}
-	}
-	return passed
-}
 
 // A reply implements call.Reply.
 type reply struct {

@@ -1,9 +1,7 @@
 package a2a
 
 import (
-	"context"
 	"iter"
-	"net/url"
 	"slices"
 	"strconv"
 
@@ -19,8 +17,7 @@ type request struct {
 	q       *wire.Request // what arrived; its names are never edited
 
 	card     Card
-	endpoint *url.URL
-	tenant   string // as the agent knows it
+	endpoint wire.Endpoint
 	findings []string
 	list     *wire.Request // of which this reads one row
 }
@@ -59,58 +56,20 @@ func (r *request) Action() call.Action {
 		a.Operation = string(q.Op)
 	}
 	if q.Op == wire.PushDelete {
-		a.DropsWebhook = &q.ConfigID
+		a.DropsWebhook = new(configID(q.ConfigID, q.TaskID, ""))
 	}
 	if q.Op.Acts() {
-		a.Body = body{q}
+		a.Body = body{q, r.endpoint.Tenant}
 	}
 	return a
 }
 
 func (r *request) Store() ([]byte, error) { return r.q.MarshalBinary() }
 
-func (r *request) Send(ctx context.Context, permit call.Permit) (call.Reply, error) {
-	q, names := r.q.Clone(), permit.Names()
-	q.Tenant, q.TaskID, q.ContextID, q.References, q.Push = r.tenant, names.Task, names.Context, names.References, (*wire.PushConfig)(names.Webhook)
-	req, err := q.Upstream(ctx, r.endpoint)
-	if err != nil {
-		return nil, err
-	}
-	messageID := q.MessageID()
-	// An agent may think for minutes. Meanwhile nothing here may keep the body alive.
-	q.DropBody()
-	r.q.DropBody()
-
-	resp, err := permit.RoundTrip(req, Lane(q))
-	if err != nil {
-		return nil, err
-	}
-	l := r.adapter.Config.Limits
-	events, err := wire.ReadReply(q, resp, wire.Limits{Body: l.Body, Event: l.Event, Depth: l.JSONDepth, Meter: permit.Meter})
-	if err != nil {
-		return nil, replyError(err)
-	}
-	return &reply{Reply: events, status: resp.StatusCode, headers: replyHeaders(resp.Header), messageID: messageID, request: r}, nil
-}
-
-// Lane returns the pool of connections that suits a request.
-func Lane(q *wire.Request) call.Lane {
-	switch {
-	case q.Binding == wire.GRPC:
-		return call.GRPC
-	case q.Op.Streams():
-		return call.Streamed
-	}
-	return call.Unary
-}
-
 func (r *request) Replay(stored []byte) (call.Output, error) {
 	e, err := wire.RestoreEvent(stored)
 	if err != nil {
 		return call.Output{}, err
-	}
-	if e.Dialect != r.q.Dialect {
-		return call.Output{}, invalid(wire.CodeVersion, "the agent's answer can only be fetched in the version of A2A that the message was sent in")
 	}
 	out := output(e, false, "")
 	out.Piece = piece{Event: e, whole: true}
@@ -124,7 +83,7 @@ func (r *request) Row(task string) call.Request {
 }
 
 func (r *request) Forgotten(t call.Task) call.Output {
-	return output(wire.NewTask(r.q.Dialect, t.ID, t.Context, wire.State(t.State), nil), false, "")
+	return output(wire.NewTask(t.ID, t.Context, wire.State(t.State), nil), false, "")
 }
 
 func (r *request) List(rows []call.Piece, next string, total, size int) call.Piece {
@@ -136,7 +95,10 @@ func (r *request) List(rows []call.Piece, next string, total, size int) call.Pie
 }
 
 // A body implements call.Body.
-type body struct{ q *wire.Request }
+type body struct {
+	q      *wire.Request
+	tenant string // as the agent knows it
+}
 
 func (b body) Content() call.Content {
 	content := b.q.Content()
@@ -170,7 +132,7 @@ func (b body) Fields() iter.Seq[call.Field] {
 
 func (b body) Canonical() []byte {
 	q := b.q.Clone()
-	q.ContextID = ""
+	q.ContextID, q.Tenant = "", b.tenant
 	return q.Canonical()
 }
 

@@ -7,14 +7,17 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a/inspect"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/sanitize"
 )
 
 // A responder implements call.Responder.
 type responder struct {
-	writer *wire.Writer
-	q      *wire.Request
-	callID string
+	writer  *wire.Writer
+	q       *wire.Request
+	callID  string
+	cleaner *sanitize.Cleaner
 }
 
 func (r *responder) Send(p call.Piece) error { return r.writer.Send(p.(piece).Event) }
@@ -41,10 +44,11 @@ func (r *responder) Held(h call.Held, more bool) error {
 	if h.Advice != "" {
 		texts = append(texts, "\n\n"+h.Advice)
 	}
-	return r.sendTask(wire.NewTask(r.q.Dialect, h.ID, h.Context, heldStates[h.State], noticeLabel, texts...), more)
+	return r.sendTask(wire.NewTask(h.ID, h.Context, heldStates[h.State], noticeLabel, texts...), more)
 }
 
 func (r *responder) sendTask(task *wire.Event, more bool) error {
+	inspect.SealNotices(task, r.cleaner)
 	if more || !r.q.Op.Streams() {
 		return r.writer.Send(task)
 	}
@@ -76,7 +80,7 @@ func (r *responder) Refuse(refusal call.Refusal, inWords bool) {
 	}
 	text := "Nothing has been done. hopguard refused the request (" + refusal.Reason + "): " + refusal.Message
 	context := cmp.Or(r.q.ContextID, call.NewHolder(time.Now()).UUID())
-	_ = r.sendTask(wire.NewTask(r.q.Dialect, "refused-"+r.callID, context, wire.StateRejected, noticeLabel, text), false) // the caller has gone
+	_ = r.sendTask(wire.NewTask("refused-"+r.callID, context, wire.StateRejected, noticeLabel, text), false) // the caller has gone
 }
 
 var problems = map[call.Problem]wire.Code{

@@ -175,15 +175,18 @@ func (n *Node) Set(member *Node) {
 	*link, member.next = member, next
 }
 
-// Append adds an element to the end of an array.
-func (n *Node) Append(element *Node) {
-	element.next = nil
+// Append makes child the last of n's children. An object must have no other member of that name.
+func (n *Node) Append(child *Node) {
+	child.next = nil
 	if last := n.Last(); last != nil {
-		last.next = element
+		last.next = child
 	} else {
-		n.first = element
+		n.first = child
 	}
 }
+
+// Prepend makes child the first of n's children. An object must have no other member of that name.
+func (n *Node) Prepend(child *Node) { n.first, child.next = child, n.first }
 
 // Clone copies n and every node below it. The copy shares their bytes, which
 // nothing ever writes to.
@@ -191,14 +194,30 @@ func (n *Node) Clone() *Node {
 	if n == nil {
 		return nil
 	}
-	c := *n
-	c.next = nil
+	copies := make([]Node, n.count())
+	n.copyInto(copies)
+	return &copies[0]
+}
+
+func (n *Node) count() int {
+	count := 1
+	for c := n.first; c != nil; c = c.next {
+		count += c.count()
+	}
+	return count
+}
+
+// copyInto copies n's tree to the start of spare, and returns the rest of spare.
+func (n *Node) copyInto(spare []Node) []Node {
+	c := &spare[0]
+	*c = *n
+	c.next, spare = nil, spare[1:]
 	link := &c.first
 	for child := n.first; child != nil; child = child.next {
-		*link = child.Clone()
-		link = &(*link).next
+		*link, link = &spare[0], &spare[0].next
+		spare = child.copyInto(spare)
 	}
-	return &c
+	return spare
 }
 
 // With returns a new object that has the given members, less the nil ones, and

@@ -36,6 +36,8 @@ type Options struct {
 	// nodes to its direct children only. Use it for members that hold an
 	// application's own JSON, which can be of any size.
 	Levels func(key string) int
+
+	duplicates bool // are allowed, for Readings alone
 }
 
 var byteOrderMark = []byte("\ufeff")
@@ -91,7 +93,7 @@ var parsers = sync.Pool{New: func() any { return new(parser) }}
 func newParser(src []byte, o Options) *parser {
 	p := parsers.Get().(*parser)
 	p.Options, p.buf, p.src, p.count = o, *bytes.NewBuffer(src), src, 0
-	p.dec.Reset(&p.buf)
+	p.dec.Reset(&p.buf, jsontext.AllowDuplicateNames(o.duplicates))
 	return p
 }
 

@@ -24,6 +24,7 @@ func TestChunksJoinedEqualTheWholeArtifact(t *testing.T) {
 			rest[id] = []rune(whole[id])
 		}
 		var bodies []string
+		sentEmpty := false
 		for open, begun := []string{"a", "b"}, map[string]bool{}; len(open) > 0; {
 			i := rapid.IntRange(0, len(open)-1).Draw(t, "artifact")
 			id := open[i]
@@ -32,29 +33,54 @@ func TestChunksJoinedEqualTheWholeArtifact(t *testing.T) {
 			if done {
 				n, open = n-1, slices.Delete(open, i, i+1)
 			}
+			sentEmpty = sentEmpty || n == 0
 			bodies = append(bodies, chunk(id, begun[id], done && lastChunk, textParts(string(rest[id][:n]))))
 			rest[id], begun[id] = rest[id][n:], true
 		}
 
 		events := pass(t, inspector(opts), append(bodies, status("COMPLETED"))...)
-		got := map[string]string{}
+		got, begun, ended := map[string]string{}, map[string]bool{}, map[string]bool{}
 		for _, e := range events[:len(events)-1] {
-			parts := texts(e)
-			if len(parts) == 0 || slices.Contains(parts, "") || !strings.Contains(sent(e), `"level":"untrusted"`) {
+			parts, id := texts(e), e.ArtifactID
+			if len(parts) == 0 || slices.Contains(parts, "") && !sentEmpty && !e.LastChunk || !strings.Contains(sent(e), `"level":"untrusted"`) {
 				t.Fatalf("empty or unlabelled: %s", sent(e))
 			}
-			if first := got[e.ArtifactID] == ""; first == e.Append || first && !strings.Contains(sent(e), `"report"`) {
-				t.Fatalf("the first chunk alone must start the artifact, and name it: %s", sent(e))
+			if ended[id] || begun[id] != e.Append || !begun[id] && !strings.Contains(sent(e), `"report"`) {
+				t.Fatalf("the first chunk alone must start the artifact and name it, and none may follow the last: %s", sent(e))
 			}
-			got[e.ArtifactID] += strings.Join(parts, "")
+			got[id], begun[id], ended[id] = got[id]+strings.Join(parts, ""), true, e.LastChunk
 		}
 		for id, text := range whole {
 			task := `{"task":{"id":"t","contextId":"c","status":{"state":"TASK_STATE_COMPLETED"},"artifacts":[{"artifactId":"x","parts":[` + textParts(text) + `]}]}}`
-			if want := texts(pass(t, inspector(opts), task)...)[0]; got[id] != want {
-				t.Fatalf("chunked %q\nwhole   %q", got[id], want)
+			want := texts(pass(t, inspector(opts), task)...)[0]
+			if got[id] != want && (want != "⟦removed⟧" || got[id] != "" || !sentEmpty) || ended[id] != lastChunk {
+				t.Fatalf("chunked %q\nwhole   %q, last chunk %t", got[id], want, ended[id])
 			}
 		}
 	})
+}
+
+func TestEmptyChunksPassAsTheyAre(t *testing.T) {
+	for _, fence := range []bool{false, true} {
+		for _, parts := range []string{"", textParts("")} {
+			for _, flags := range [][2]bool{{false, false}, {false, true}, {true, false}, {true, true}} {
+				in := inspector(Options{Fence: fence})
+				events := append(pass(t, in, chunk("a", flags[0], flags[1], parts)), in.Flush()...)
+				if len(events) != 1 || events[0].Append != flags[0] || events[0].LastChunk != flags[1] || textParts(texts(events...)...) != parts {
+					t.Errorf("fence %t, flags %v, parts %s: got %d events, %q", fence, flags, parts, len(events), texts(events...))
+				}
+			}
+		}
+	}
+}
+
+func TestAChunkWhoseTextIsHeldBackKeepsItsMetadata(t *testing.T) {
+	events := pass(t, inspector(Options{}), chunk("a", false, false, textParts("<")),
+		chunk("a", true, false, `{"text":"|","metadata":{"cites":"x"}}`), chunk("a", true, true, textParts(" a")))
+	wantTexts(t, events, "", "", "<| a")
+	if events[0].Append || !strings.Contains(sent(events[1]), `"cites":"x"`) || !events[2].LastChunk {
+		t.Errorf("got %s, then %s", sent(events[0]), sent(events[1]))
+	}
 }
 
 func TestAnArtifactIsFlushedWhenItEnds(t *testing.T) {
@@ -70,7 +96,7 @@ func TestAnArtifactIsFlushedWhenItEnds(t *testing.T) {
 			in := inspector(Options{Fence: true})
 			events := pass(t, in, first, status("WORKING"), end)
 			wantTexts(t, events, opening+"x ", "<|"+closing)
-			if flush := events[2]; flush.Kind != wire.KindArtifact || !flush.Append || !flush.LastChunk || in.Flush() != nil {
+			if flush := events[2]; flush.Kind != wire.KindArtifact || !flush.Append || flush.LastChunk != strings.HasPrefix(name, "it ends") || in.Flush() != nil {
 				t.Errorf("got %s", sent(flush))
 			}
 		})

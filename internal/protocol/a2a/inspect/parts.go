@@ -8,85 +8,119 @@ import (
 	"github.com/hopguard/hopguard/sanitize"
 )
 
-// A text is all the text parts of one message or artifact. Clients join them,
-// so they are cleaned as one: a match cut in two is still a match.
+// A text is the text parts of one message or artifact. Clients join them, so they
+// are cleaned as one: a control token that is cut in two is still a control token.
+//
+// Where the parts' hiding changes, as from a model's thoughts to its answer, the
+// text ends and a new one begins. Otherwise an agent could mark the part that has
+// the fence's opening line as a thought, and ADK would show the rest unfenced.
 type text struct {
 	sanitize.Stream
-	begun   bool              // a text part has come
-	closing string            // of the fence, once that is open
-	owed    bool              // no part has gone out, and one must
-	untold  sanitize.Findings // of no part that was kept, for the next labels
+	begun   bool              // it has had a part, and has not ended
+	hiding  hiding            // of its parts
+	closing string            // the fence's last line, once the fence is open
 	recent  string            // the end of the text so far, where a value may have begun
+	pending sanitize.Findings // that belong to no part that was kept; the next labels get them
+	sent    bool              // a part of this message or artifact has gone out
 }
 
 // A part is a part on its way out.
 type part struct {
 	wire.Part
 	isText        bool
-	raw, text     string // as it came, and cleaned
+	removed       bool // it is a file that may not pass
+	hiding        hiding
+	raw, text     string // as it came, and as it was cleaned
 	before, after string // the fence's lines
 	found         sanitize.Findings
 }
 
-// read cleans all of h but the text of its parts, and returns those that stay.
-func (in *Inspector) read(h wire.Container, t *text, around sanitize.Findings) ([]part, error) {
-	in.ids[2] = h.ID()
-	own, err := fields(in, h)
+func newTextPart(s string, h hiding) part {
+	p := part{Part: wire.NewTextPart(s), isText: true, hiding: h, raw: s, text: s}
+	h.applyTo(p.SetMetadata)
+	return p
+}
+
+// isBlank reports whether p is a text part with nothing to send.
+func (p *part) isBlank() bool { return p.isText && p.text == "" && p.before == "" && p.after == "" }
+
+// read cleans all of c but the text of its parts, and returns the parts.
+func (in *Inspector) read(c wire.Container, t *text, around sanitize.Findings) ([]part, error) {
+	in.at.ids[2] = c.ID()
+	own, err := cleanFields(in, c, "")
 	if err != nil {
 		return nil, err
 	}
-	t.untold |= around | own
+	t.pending |= around | own
 	var parts []part
-	for p := range h.Parts() {
-		found, err := fields(in, p)
+	openCalls := 0
+	for p := range c.Parts() {
+		in.at.confirmation = isConfirmation(p)
+		openCalls += in.openCalls(p)
+		next, err := in.readPart(p)
+		in.at.confirmation = false
 		if err != nil {
 			return nil, err
 		}
-		// After cleaning, which can change where a URL leads.
-		file, keep := checkFile(p, in.opts.MediaTypes, in.cleaner)
-		in.found |= file
-		if found |= file; !keep {
-			t.untold |= found
-			continue
-		}
-		kind := p.Kind()
-		if kind == wire.PartData && in.opts.Values != nil {
-			numbers(p.Data(), in.opts.Values)
-		}
-		parts = append(parts, part{Part: p, isText: kind == wire.PartText, raw: p.Text(), found: found})
+		parts = append(parts, next)
+	}
+	if openCalls != 0 {
+		in.found |= sanitize.FrameworkMetadata
+		t.pending |= sanitize.FrameworkMetadata
 	}
 	return parts, nil
 }
 
-// settle cleans and fences the text parts, and returns what is left to send.
-// Some clients fail on an empty text or an empty list of parts, so it leaves
-// neither at the end.
-func (in *Inspector) settle(d wire.Dialect, t *text, parts []part, artifact, last bool) []part {
-	if last && t.begun && lastText(parts) < 0 {
-		parts = append(parts, part{Part: wire.NewTextPart(d, ""), isText: true}) // for what was held back
+func (in *Inspector) readPart(p wire.Part) (part, error) {
+	raw := p.Text()
+	found, err := cleanFields(in, p, raw)
+	if err != nil {
+		return part{}, err
 	}
-	if !t.begun {
-		in.begin(t, parts, artifact)
+	// Files are checked after cleaning, which can change where a URL leads.
+	file, keep := checkFile(p, in.opts.MediaTypes, in.cleaner)
+	in.found |= file
+	kind := p.Kind()
+	if kind == wire.PartData && in.opts.Values != nil {
+		numbers(p.Data(), in.opts.Values)
 	}
-	in.cleanText(t, parts, last)
-	if in.opts.Fence {
-		in.fence(t, parts, artifact, last)
+	if in.opts.Fence { // a fence cannot go around a list of content blocks
+		p.Flatten()
 	}
-	parts = slices.DeleteFunc(parts, func(p part) bool {
-		empty := p.isText && p.text == "" && p.before == "" && p.after == ""
-		if empty {
-			t.untold |= p.found
+	return part{Part: p, isText: kind == wire.PartText, removed: !keep, hiding: hidingOf(p), raw: raw, found: found | file}, nil
+}
+
+// settle cleans and fences the text parts, and returns the parts that are to be
+// sent. last says that no more will follow. A text that the agent sent empty
+// stays. One that became empty here goes, since some clients fail on those.
+func (in *Inspector) settle(t *text, parts []part, artifact, last bool) []part {
+	var settled []part
+	all := parts
+	for first := true; first || len(parts) > 0; first = false {
+		n := sameHiding(parts)
+		run, ends := slices.Clip(parts[:n]), last || n < len(parts)
+		parts = parts[n:]
+		if i := lastText(run); i >= 0 {
+			t.hiding = run[i].hiding
+		} else if ends && t.begun {
+			run = append(run, newTextPart("", t.hiding)) // for what was held back, and the fence's last line
 		}
-		return empty
-	})
-	if last && len(parts) == 0 && t.owed {
-		filler := " "
-		if t.untold != 0 {
-			filler = "⟦removed⟧"
+		if !t.begun {
+			in.begin(t, all, artifact)
 		}
-		parts = append(parts, part{Part: wire.NewTextPart(d, filler)})
+		in.cleanText(t, run, ends)
+		if in.opts.Fence {
+			in.fence(t, run, artifact, ends)
+		}
+		for i := range run {
+			if p := &run[i]; p.removed || p.isBlank() && (p.raw != "" || i >= n) {
+				t.pending |= p.found
+			} else {
+				settled = append(settled, *p)
+			}
+		}
 	}
-	return parts
+	return settled
 }
 
 // begin tells the cleaner how a text will be shown, which decides what in it is code.
@@ -94,15 +128,45 @@ func (in *Inspector) begin(t *text, parts []part, artifact bool) {
 	if in.opts.Fence {
 		t.InFence()
 	}
-	if !artifact && len(parts) > 1 {
-		var texts []string
-		for _, p := range parts {
-			texts = append(texts, p.raw)
-		}
-		t.ShownApart(texts)
+	severalTexts := sameHiding(parts) < len(parts)
+	if len(parts) < 2 || artifact && !severalTexts {
+		return
 	}
+	var views []string
+	for _, p := range parts {
+		views = append(views, p.raw)
+	}
+	if severalTexts { // a client that ignores ADK's metadata still joins them
+		views = append(views, strings.Join(views, ""))
+	}
+	t.ShownApart(views)
 }
 
+// sameHiding returns how many of the first parts belong to one text.
+func sameHiding(parts []part) int {
+	first := slices.IndexFunc(parts, func(p part) bool { return p.isText })
+	for i := range parts {
+		if parts[i].isText && parts[i].hiding != parts[first].hiding {
+			return i
+		}
+	}
+	return len(parts)
+}
+
+// standIn returns one part for a message, artifact or chunk that has lost all of
+// its parts, because the Java SDK refuses an empty list of them. last says that
+// nothing will follow it.
+func (t *text) standIn(lost []part, last bool) []part {
+	if last && !t.sent && t.pending != 0 {
+		return []part{newTextPart("⟦removed⟧", t.hiding)}
+	}
+	if i := lastText(lost); i >= 0 {
+		return lost[i : i+1] // it is empty now, and still has its metadata
+	}
+	return []part{newTextPart("", t.hiding)}
+}
+
+// lastText returns the index of the last text part, or -1.
 func lastText(parts []part) int {
 	i := len(parts) - 1
 	for i >= 0 && !parts[i].isText {
@@ -111,7 +175,7 @@ func lastText(parts []part) int {
 	return i
 }
 
-func (in *Inspector) cleanText(t *text, parts []part, last bool) {
+func (in *Inspector) cleanText(t *text, parts []part, ends bool) {
 	end, moved := lastText(parts), false
 	for i := range parts {
 		p := &parts[i]
@@ -119,19 +183,21 @@ func (in *Inspector) cleanText(t *text, parts []part, last bool) {
 			continue
 		}
 		var found sanitize.Findings
-		if last && i == end {
+		if ends && i == end {
 			p.text, found = t.Close(p.raw)
 		} else {
 			p.text, found = t.Next(p.raw)
 		}
-		t.begun, moved = true, moved || i < end && p.text != p.raw
+		t.begun = !ends
+		moved = moved || i < end && p.text != p.raw
 		p.found |= found
 		in.found |= found
 		if in.opts.Values != nil {
 			t.values(p.text, in.opts.Values)
 		}
 	}
-	// A tail that was held back and proved harmless returns to its own part.
+	// The cleaner may have held back the end of one part and released it with the
+	// next. If it changed nothing in the end, each part gets its own text back.
 	if moved && sameText(parts) {
 		for i := range parts {
 			parts[i].text = parts[i].raw
@@ -148,27 +214,32 @@ func sameText(parts []part) bool {
 	return raw.String() == cleaned.String()
 }
 
-// fence puts one fence around an artifact, whose parts are pieces of one text,
-// and one around each part of a message, of which a framework may show any.
-func (in *Inspector) fence(t *text, parts []part, artifact, last bool) {
+// fence puts one fence around an artifact's text, since its parts are pieces of
+// that. Each part of a message gets its own, since a framework may show any one
+// of them alone. No fence is opened around nothing.
+func (in *Inspector) fence(t *text, parts []part, artifact, ends bool) {
 	end := lastText(parts)
 	for i := range parts {
 		p := &parts[i]
-		if !p.isText || !artifact && p.text == "" {
+		if !p.isText {
 			continue
 		}
-		if t.closing == "" {
-			p.before, t.closing = sanitize.Fence(in.opts.Source)
+		if t.closing == "" && p.text != "" {
+			p.before, t.closing = in.cleaner.Fence(in.opts.Source)
 		}
-		if !artifact || last && i == end {
+		if !artifact || ends && i == end {
 			p.after, t.closing = t.closing, ""
 		}
 	}
 }
 
-// write puts parts into h, with their labels.
-func (in *Inspector) write(d wire.Dialect, h wire.Container, t *text, parts []part) {
-	all, list := t.untold, make([]wire.Part, len(parts))
+// write puts parts into c, with their labels. If there are none, c gets the label.
+func (in *Inspector) write(c wire.Container, t *text, parts []part) {
+	if len(parts) == 0 {
+		c.Label(sanitize.LabelKey, sanitize.Label(in.opts.Source, t.pending))
+		return
+	}
+	list := make([]wire.Part, len(parts))
 	for i, p := range parts {
 		if p.text != p.raw {
 			p.SetText(p.text)
@@ -176,16 +247,9 @@ func (in *Inspector) write(d wire.Dialect, h wire.Container, t *text, parts []pa
 		if p.before != "" || p.after != "" {
 			p.Wrap(p.before, p.after)
 		}
-		if d != wire.REST03 {
-			p.Label(sanitize.LabelKey, sanitize.Label(in.opts.Source, p.found|t.untold))
-		}
-		all, list[i] = all|p.found, p.Part
+		p.Label(sanitize.LabelKey, sanitize.Label(in.opts.Source, p.found|t.pending))
+		list[i] = p.Part
 	}
-	if len(parts) > 0 {
-		h.SetParts(list...)
-		t.owed, t.untold = false, 0
-	}
-	if d == wire.REST03 || len(parts) == 0 {
-		h.Label(sanitize.LabelKey, sanitize.Label(in.opts.Source, all))
-	}
+	c.SetParts(list...)
+	t.sent, t.pending = true, 0
 }

@@ -29,9 +29,9 @@ func numbers(data jsontext.Value, yield func(kind, value string)) {
 // valueOverlap covers the longest account that is written in groups.
 const valueOverlap = 64
 
-// values looks in the next piece of t, together with the end of the last. It
-// does not wait for a value to finish: an agent could then stall its stream
-// while the caller acts on a value that nobody has noted.
+// values looks for values in the next piece of t, together with the end of the
+// last piece. It does not wait to see whether a value goes on. If it did, an agent
+// could stall its stream while the caller acts on a value that has not been noted.
 func (t *text) values(piece string, yield func(kind, value string)) {
 	if piece == "" {
 		return

@@ -11,70 +11,62 @@ import (
 	"github.com/hopguard/hopguard/sanitize"
 )
 
-// This file makes the events that hopguard sends in an agent's stead.
+// This file makes the events that hopguard sends in an agent's place, and adds
+// hopguard's own words to an agent's events.
 
 // NewTask returns a task in a state. If there are texts, each becomes a text part
 // of both the status message and one artifact, because some frameworks show only
 // the one and some only the other. Each part carries label, unless that is nil.
-func NewTask(d Dialect, id, contextID string, s State, label jsontext.Value, texts ...string) *Event {
-	e := newTask(d, id, contextID, s, nil)
+func NewTask(id, contextID string, s State, label jsontext.Value, texts ...string) *Event {
+	e := newTask(id, contextID, s, nil)
 	if len(texts) == 0 {
 		return e
 	}
 	e.AddStatusMessage(label, texts...)
 	artifact := object(text("artifactId", id+"-"+string(s))).As(roleArtifact)
-	Container{scope{artifact, d}}.setTexts(label, texts)
+	appendTexts(artifact, label, texts...)
 	e.body.Set(member("artifacts", array(artifact)))
 	return e
 }
 
-func newTask(d Dialect, id, contextID string, s State, message *node) *Event {
-	return &Event{Kind: KindTask, Dialect: d, TaskID: id, ContextID: contextID, State: s, body: object(
-		kindTag(d, "task"),
-		text("id", id).As(roleTask),
-		text("contextId", contextID).As(roleContext),
-		member("status", object(text("state", s.spell(d)), member("message", message))),
-	)}
+func newTask(id, contextID string, s State, message *node) *Event {
+	return &Event{Kind: KindTask, TaskID: id, ContextID: contextID, State: s, body: object(
+		text("id", id).As(roleTask), text("contextId", contextID).As(roleContext), newStatus(s, message),
+	).As(roleTaskObject)}
 }
 
-// setTexts fills a container that holds only hopguard's own words.
-func (c Container) setTexts(label jsontext.Value, texts []string) {
-	parts := make([]Part, len(texts))
-	for i, s := range texts {
-		parts[i] = labelledText(c.dialect, s, label)
+func newStatus(s State, message *node) *node {
+	return member("status", object(text("state", s.spell(V1)), member("message", message))).As(roleStatus)
+}
+
+func appendTexts(container *node, label jsontext.Value, texts ...string) {
+	c := Container{scope: scope{container}}
+	parts := slices.Collect(c.Parts())
+	for _, s := range texts {
+		p := NewTextPart(s)
+		if label != nil {
+			p.Label(sanitize.LabelKey, label)
+		}
+		parts = append(parts, p)
 	}
 	c.SetParts(parts...)
-	if label != nil && c.dialect == REST03 {
-		c.Label(sanitize.LabelKey, label)
-	}
-}
-
-// labelledText returns a text part with a label. In REST03 it has none, since
-// strict clients of that dialect refuse a part that has metadata.
-func labelledText(d Dialect, s string, label jsontext.Value) Part {
-	p := NewTextPart(d, s)
-	if label != nil && d != REST03 {
-		p.Label(sanitize.LabelKey, label)
-	}
-	return p
 }
 
 // AddStatusMessage gives a task or a status update a status message of labelled
 // texts. It reports false, and does nothing, if the event has no status or
 // already has such a message.
 func (e *Event) AddStatusMessage(label jsontext.Value, texts ...string) bool {
-	status := e.body.Get("status")
-	if e.Kind != KindTask && e.Kind != KindStatus || status == nil || status.Get("message") != nil {
+	status := e.body.Tagged(roleStatus)
+	if status == nil || status.Get("message") != nil {
 		return false
 	}
 	message := member("message", object(
-		kindTag(e.Dialect, "message"),
 		text("messageId", e.TaskID+"-"+string(e.State)),
-		text("role", pick(e.Dialect, "ROLE_AGENT", "agent", "ROLE_AGENT")),
+		text("role", authorAgent),
 		text("taskId", e.TaskID).As(roleTask),
 		text("contextId", e.ContextID).As(roleContext),
 	)).As(roleMessage)
-	Container{scope{message, e.Dialect}}.setTexts(label, texts)
+	appendTexts(message, label, texts...)
 	status.Set(message)
 	return true
 }
@@ -97,15 +89,22 @@ func (e *Event) AppendNotice(text string, label jsontext.Value) bool {
 	case KindArtifact:
 		places = []*node{e.body.Get("artifact")}
 	}
-	appended := false
-	for _, n := range places {
-		if n != nil {
-			c := Container{scope{n, e.Dialect}}
-			c.SetParts(append(slices.Collect(c.Parts()), labelledText(e.Dialect, text, label))...)
-			appended = true
-		}
+	places = slices.DeleteFunc(places, func(n *node) bool { return n == nil })
+	for _, container := range places {
+		appendTexts(container, label, text)
 	}
-	return appended
+	return len(places) > 0
+}
+
+// AsTask returns a plain message as the status message of a completed task,
+// and any other event as it is.
+func (e *Event) AsTask(id, contextID string) *Event {
+	if e.Kind != KindMessage {
+		return e
+	}
+	task := newTask(id, contextID, StateCompleted, e.body)
+	task.from = e.from
+	return task
 }
 
 // AsStream returns a task as the events of a stream: the task as it was
@@ -116,50 +115,42 @@ func (e *Event) AsStream() []*Event {
 	if e.Kind != KindTask {
 		return []*Event{e}
 	}
-	var updates []*Event
+	events := []*Event{e}
 	for artifact := range e.body.Take("artifacts").Children() {
-		updates = append(updates, newArtifactUpdate(e.Dialect, e.TaskID, e.ContextID, artifact, false, true))
+		events = append(events, newArtifactUpdate(e.TaskID, e.ContextID, artifact, false, true))
 	}
-	last := newUpdate(KindStatus, e.Dialect, e.TaskID, e.ContextID, e.body.Take("status"))
+	last := newUpdate(KindStatus, e.TaskID, e.ContextID, e.body.Take("status"))
 	last.State, last.Timestamp, last.Final = e.State, e.Timestamp, true
-	if e.Dialect != V1 {
-		last.body.Set(boolean("final", true))
+	if e.from.dialect != V1 { // no translation will add it for a caller in that dialect
+		keepAsWritten(last.body, boolean("final", true))
+	}
+	events = append(events, last)
+	for _, update := range events {
+		update.from = e.from
 	}
 	e.State, e.Timestamp = StateSubmitted, time.Time{}
-	e.body.Set(member("status", object(text("state", e.State.spell(e.Dialect)))))
-	return slices.Concat([]*Event{e}, updates, []*Event{last})
+	e.body.Set(newStatus(e.State, nil))
+	return events
 }
 
-func newUpdate(kind Kind, d Dialect, taskID, contextID string, content *node) *Event {
-	return &Event{Kind: kind, Dialect: d, TaskID: taskID, ContextID: contextID, body: object(
-		kindTag(d, tags[kind].kind),
-		text("taskId", taskID).As(roleTask),
-		text("contextId", contextID).As(roleContext),
-		content,
-	)}
+func newUpdate(kind Kind, taskID, contextID string, content *node) *Event {
+	return &Event{Kind: kind, TaskID: taskID, ContextID: contextID, body: object(
+		text("taskId", taskID).As(roleTask), text("contextId", contextID).As(roleContext), content,
+	).As(eventNames[kind].role)}
 }
 
-func newArtifactUpdate(d Dialect, taskID, contextID string, artifact *node, appends, last bool) *Event {
-	e := newUpdate(KindArtifact, d, taskID, contextID, member("artifact", artifact))
+func newArtifactUpdate(taskID, contextID string, artifact *node, appends, last bool) *Event {
+	e := newUpdate(KindArtifact, taskID, contextID, member("artifact", artifact))
 	e.ArtifactID = artifact.Get("artifactId").Text()
 	e.SetChunk(appends, last)
 	return e
 }
 
-// AsTask returns a plain message as the status message of a completed task,
-// and any other event as it is.
-func (e *Event) AsTask(id, contextID string) *Event {
-	if e.Kind != KindMessage {
-		return e
-	}
-	return newTask(e.Dialect, id, contextID, StateCompleted, e.body)
-}
-
 // NewChunk returns an update that appends parts to an artifact.
-func NewChunk(d Dialect, taskID, contextID, artifactID string, last bool, parts ...Part) *Event {
+func NewChunk(taskID, contextID, artifactID string, last bool, parts ...Part) *Event {
 	artifact := object(jsontree.String("artifactId", artifactID).As(roleKnown)).As(roleArtifact)
-	Container{scope{artifact, d}}.SetParts(parts...)
-	return newArtifactUpdate(d, taskID, contextID, artifact, true, last)
+	Container{scope: scope{artifact}}.SetParts(parts...)
+	return newArtifactUpdate(taskID, contextID, artifact, true, last)
 }
 
 // NewTaskList returns the answer to a List. The tasks, all of KindTask, lose
@@ -172,9 +163,9 @@ func NewTaskList(q *Request, tasks []*Event, next string, total, pageSize int) *
 	}
 	// Only the Go SDK has this operation in JSONRPC03, and it uses snake case there.
 	name := func(camel, snake string) string { return pick(q.Dialect, camel, snake, camel) }
-	return &Event{Kind: KindTaskList, Dialect: q.Dialect, body: object(
+	return &Event{Kind: KindTaskList, from: q.agentForm(), body: object(
 		member("tasks", array(rows...)),
-		jsontree.String(name("nextPageToken", "next_page_token"), next).As(roleKnown),
+		jsontree.String(name("nextPageToken", "next_page_token"), next),
 		number(name("pageSize", "page_size"), cmp.Or(pageSize, len(tasks))),
 		number(name("totalSize", "total_size"), total),
 	)}

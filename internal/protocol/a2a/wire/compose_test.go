@@ -34,7 +34,7 @@ func texts(events ...*Event) (all []string) {
 
 func TestATaskOfHopguardsOwnReadsBackWholeAndStreamed(t *testing.T) {
 	for _, way := range ways {
-		task := func() *Event { return NewTask(way.d, "T", "C", StateInputRequired, noticeLabel, "a", "b") }
+		task := func() *Event { return NewTask("T", "C", StateInputRequired, noticeLabel, "a", "b") }
 		q := call(way.b, way.d, Send)
 		rec := written(t, q, task())
 		if e := oneEvent(t, q, rec.Result()); e.State != StateInputRequired || !slices.Equal(texts(e), []string{"a+b", "a+b"}) ||

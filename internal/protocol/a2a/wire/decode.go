@@ -9,38 +9,85 @@ import (
 	"strings"
 )
 
+// A client is what a request's headers say about the program that sent it.
+type client struct {
+	acceptsSSE bool
+	a2aJSON    bool // it uses A2A's own media type
+	// The SDKs disagree about REST03, so there it matters which one is calling.
+	fetch        bool // it uses fetch, as the JS SDK does in Node.js and in browsers
+	doubleBase64 bool // see form
+}
+
+func clientOf(r *http.Request) client {
+	accept, agent := r.Header.Get("Accept"), r.Header.Get("User-Agent")
+	return client{
+		acceptsSSE: strings.Contains(accept, typeSSE),
+		a2aJSON:    strings.HasPrefix(r.Header.Get("Content-Type"), typeA2AJSON) || strings.HasPrefix(accept, typeA2AJSON),
+		fetch:      r.Header.Get("Sec-Fetch-Mode") != "",
+		// Go's 0.3 layer names its version, which tells it from another program written in Go.
+		doubleBase64: strings.HasPrefix(agent, "python-httpx") || strings.HasPrefix(agent, "Java-http-client") ||
+			strings.HasPrefix(agent, "Go-http-client") && r.Header.Get(versionHeader) != "",
+	}
+}
+
+// CardDialect returns the dialect in which the caller reads an extended card. Over
+// REST03 only the JS SDK reads ProtoJSON. The others expect the JSON-RPC spelling.
+func (q *Request) CardDialect() Dialect {
+	if q.Dialect == REST03 && !q.client.fetch {
+		return JSONRPC03
+	}
+	return q.Dialect
+}
+
 // Detect tells a request's binding without reading its body. The result is
 // enough to write a refusal, and has Op on REST and gRPC if the path is known.
 // path is the escaped path after the agent's public URL.
 func Detect(r *http.Request, path string) *Request {
-	accept, contentType := r.Header.Get("Accept"), r.Header.Get("Content-Type")
-	q := &Request{
-		acceptsSSE: strings.Contains(accept, typeSSE),
-		a2aJSON:    strings.HasPrefix(contentType, typeA2AJSON) || strings.HasPrefix(accept, typeA2AJSON),
-	}
-	v1 := strings.HasPrefix(r.Header.Get(versionHeader), "1")
-	switch {
-	case strings.HasPrefix(contentType, typeGRPC):
+	q := &Request{client: clientOf(r)}
+	if strings.HasPrefix(r.Header.Get("Content-Type"), typeGRPC) {
 		q.Binding = GRPC
 		if method, ok := strings.CutPrefix(path, grpcService); ok && operations[Op(method)] != nil {
 			q.Op = Op(method)
 		}
-	case path != "" && path != "/":
-		q.Binding = REST
-		q.route(r.Method, path, v1)
-	case !v1:
-		q.Dialect = JSONRPC03
+		return q
 	}
+	path = strings.TrimSuffix(path, "/")
+	if path != "" {
+		q.Binding = REST
+		q.route(r.Method, path, rpcDialect(r) == V1)
+		// The Java SDK posts JSON-RPC to URL/TENANT.
+		tenant, rest := cutSegment(path)
+		if q.Op != "" || r.Method != http.MethodPost || rest != "" || strings.Contains(tenant, ":") {
+			return q
+		}
+		q.Tenant, q.path.tenant = unescape(tenant), unescape(tenant)
+	}
+	q.Binding, q.Dialect = JSONRPC, rpcDialect(r)
 	return q
 }
 
-// Decode reads the whole body of the request that q was detected from, and goes
-// on referring to it. Its error is a *Fault, and q then holds as much as is known.
+// rpcDialect is the dialect of a JSON-RPC call until its method says better.
+func rpcDialect(r *http.Request) Dialect {
+	if strings.HasPrefix(r.Header.Get(versionHeader), "1") {
+		return V1
+	}
+	return JSONRPC03
+}
+
+// Decode reads the whole body of the request that q was detected from. q goes on
+// referring to body. The error is a *Fault, and q then holds as much as is known.
 // A JSON-RPC method that A2A does not define is decoded as an extension.
 func (q *Request) Decode(r *http.Request, body []byte, depth int) error {
-	params, err := [...]func(*Request, *http.Request, []byte, int) (*node, error){
-		JSONRPC: (*Request).decodeJSONRPC, REST: (*Request).decodeREST, GRPC: (*Request).decodeGRPC,
-	}[q.Binding](q, r, body, depth)
+	var params *node
+	var err error
+	switch q.Binding {
+	case JSONRPC:
+		params, err = q.decodeJSONRPC(r, body, depth)
+	case REST:
+		params, err = q.decodeREST(r, body, depth)
+	case GRPC:
+		params, err = q.decodeGRPC(r, body, depth)
+	}
 	if err != nil {
 		return err
 	}
@@ -48,6 +95,9 @@ func (q *Request) Decode(r *http.Request, body []byte, depth int) error {
 		return err
 	}
 	if err := q.readParams(params); err != nil {
+		return fault(CodeInvalidParams, err)
+	}
+	if err := q.readTexts(depth); err != nil {
 		return fault(CodeInvalidParams, err)
 	}
 	if q.Binding == REST && !q.fitsInPath() {
@@ -83,8 +133,8 @@ func parseBody(r *http.Request, body []byte, depth int) (*node, error) {
 	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return nil, &Fault{Code: CodeContentType, Message: "send the body uncompressed, with no Content-Encoding"}
 	}
-	// Any other type is one that a web page may post from a visitor's browser
-	// with no preflight, to a listener that takes its address for an identity.
+	// A web page can make a visitor's browser post other types with no preflight.
+	// On an agent's listener, which needs no credential, the page would then act as that agent.
 	if !isJSON(r.Header.Get("Content-Type")) {
 		return nil, &Fault{Code: CodeContentType, Message: "Content-Type must be application/json, in UTF-8"}
 	}
@@ -105,7 +155,7 @@ func isJSON(contentType string) bool {
 		(charset == "" || charset == "utf-8" || charset == "utf8")
 }
 
-// maxMethod bounds the name of an extension's method, which goes on record.
+// maxMethod bounds the name of an extension's method, which is written to the audit log.
 const maxMethod = 128
 
 func (q *Request) decodeJSONRPC(r *http.Request, body []byte, depth int) (*node, error) {
@@ -116,6 +166,11 @@ func (q *Request) decodeJSONRPC(r *http.Request, body []byte, depth int) (*node,
 	if err != nil {
 		return nil, err
 	}
+	return q.readEnvelope(n)
+}
+
+// readEnvelope checks a JSON-RPC call, notes its id and method, and returns its params.
+func (q *Request) readEnvelope(n *node) (*node, error) {
 	if !n.Is('{') {
 		return nil, fault(CodeInvalidRequest, errors.New("send one JSON-RPC object: batches are not supported"))
 	}

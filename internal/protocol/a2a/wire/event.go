@@ -3,12 +3,8 @@ package wire
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A Kind says what an Event holds.
@@ -29,11 +25,11 @@ const (
 	KindTaskList
 )
 
-// An Event is a unary reply, one event of a stream, or a push notification.
-// One of KindPushConfigs, KindCard, KindEmpty or KindKeepAlive may be written as a literal.
+// An Event is a unary reply, one event of a stream, or a push notification. It
+// can be written in any binding and dialect. One of KindPushConfigs, KindCard,
+// KindEmpty or KindKeepAlive may be made as a struct literal.
 type Event struct {
 	Kind              Kind
-	Dialect           Dialect
 	TaskID, ContextID string    // to change them, use Rename
 	State             State     // of KindTask and KindStatus
 	Timestamp         time.Time // of the status; zero if it is absent or not RFC 3339
@@ -43,49 +39,62 @@ type Event struct {
 	ArtifactID        string // of KindArtifact
 	Append, LastChunk bool   // to change them, use SetChunk
 
-	// These are written as they are when the event is sent.
+	// These two may be edited. What they hold when the event is sent is written.
 	Configs []PushConfig
 	Card    []byte
 
-	body     *node
-	wrapper  *node // what else was in the object around body, if there was one
-	streamed bool
-	code     Code // of KindError
+	from    form  // how the agent wrote it
+	body    *node // normalized, except in a KindError
+	wrapper *node // the other members of the object around body; nil if there was no such object
+
+	streamed     bool      // it came as an event of a stream
+	errorForm    errorForm // what a KindError means
+	notFound     bool      // a KindError says that there is no such task
+	nestedConfig bool      // the Configs came in the .NET SDK's shape: see PushConfig.nested
 }
 
-// tags are how the four kinds of A2A event are told apart: by a kind field in
-// JSONRPC03, and otherwise by the key of an object around them.
-var tags = [...]struct{ kind, key string }{
-	KindTask:     {"task", "task"},
-	KindMessage:  {"message", "message"},
-	KindStatus:   {"status-update", "statusUpdate"},
-	KindArtifact: {"artifact-update", "artifactUpdate"},
+// eventNames are how the four kinds of A2A event are told apart. JSONRPC03 has a
+// kind field. The other dialects put the event into an object, under a key.
+var eventNames = [...]struct {
+	kind, key string
+	role      role
+}{
+	KindTask:     {"task", "task", roleTaskObject},
+	KindMessage:  {"message", "message", roleMessage},
+	KindStatus:   {"status-update", "statusUpdate", roleStatusUpdate},
+	KindArtifact: {"artifact-update", "artifactUpdate", roleArtifactUpdate},
 }
 
-// wrapperShape is in the order of tags.
 var wrapperShape = shape{loose("task"), loose("message", "msg"), loose("statusUpdate"), loose("artifactUpdate")}
+
+// isWrapperKey reports whether some parser would take the member for a wrapped event.
+func isWrapperKey(member *node) bool {
+	i, _ := wrapperShape.find(member.Name())
+	return i >= 0
+}
 
 var errNotEvent = errors.New("the result is not a task, a message or an update")
 
 // decodeEvent reads a task, message or update, wrapped or bare.
-func decodeEvent(n *node, d Dialect) (*Event, error) {
+func decodeEvent(n *node, from form) (*Event, error) {
 	if !n.Is('{') {
 		return nil, errNotEvent
 	}
-	e := &Event{Kind: bareKind(n), Dialect: d, body: n}
+	e := &Event{Kind: bareKind(n), from: from, body: n}
 	if e.Kind == KindOther {
 		if err := e.unwrap(); err != nil {
 			return nil, err
 		}
 	}
-	if err := e.read(); err != nil {
+	if err := eventShapes[e.Kind].check(e.body); err != nil {
 		return nil, err
 	}
-	// Left to guess, a client could take it for a kind that it was not checked as.
-	if tag := e.body.Get("kind"); tag == nil && d == JSONRPC03 {
-		e.body.Set(text("kind", tags[e.Kind].kind))
-	} else if tag != nil && tag.Text() != tags[e.Kind].kind {
+	// A client that goes by the kind field would take it for what it was not checked as.
+	if kind := e.body.Get("kind"); kind != nil && kind.Text() != eventNames[e.Kind].kind {
 		return nil, errors.New("the event's kind is not that of its content")
+	}
+	if err := e.read(eventNames[e.Kind].role); err != nil {
+		return nil, err
 	}
 	if e.Kind != KindMessage && e.TaskID == "" {
 		return nil, errors.New("the event names no task")
@@ -97,18 +106,18 @@ func decodeEvent(n *node, d Dialect) (*Event, error) {
 }
 
 // bareKind tells what an object is by its kind field or, since servers written
-// by hand leave that out, by its members.
+// by hand leave that out, by its members. It returns KindOther for a wrapper.
 func bareKind(n *node) Kind {
-	tag := n.Get("kind").Text()
-	for kind := range tags {
-		if tags[kind].kind == tag {
+	stated := n.Get("kind").Text()
+	for kind := range eventNames {
+		if eventNames[kind].kind == stated {
 			return Kind(kind)
 		}
 	}
-	switch status := n.Get("status").Is('{'); {
-	case status && n.Get("id") != nil:
+	switch hasStatus := n.Get("status").Is('{'); {
+	case hasStatus && n.Get("id") != nil:
 		return KindTask
-	case status:
+	case hasStatus:
 		return KindStatus
 	case n.Get("artifact").Is('{'):
 		return KindArtifact
@@ -118,72 +127,48 @@ func bareKind(n *node) Kind {
 	return KindOther
 }
 
+// unwrap finds the one event inside e.body, and makes that the body.
 func (e *Event) unwrap() error {
 	e.wrapper, e.body = e.body, nil
 	if err := wrapperShape.check(e.wrapper); err != nil {
 		return err
 	}
-	for kind := range tags {
-		if !e.wrapper.Get(tags[kind].key).Is('{') {
+	for kind, names := range eventNames {
+		if !e.wrapper.Get(names.key).Is('{') {
 			continue
 		}
 		if e.body != nil {
 			return errors.New("the result holds two events")
 		}
-		e.Kind, e.body = Kind(kind), e.wrapper.Take(tags[kind].key)
+		e.Kind, e.body = Kind(kind), e.wrapper.Take(names.key)
 	}
 	if e.body == nil {
 		return errNotEvent
 	}
-	// GetTask passes it on bare, where only its status shows what it is.
+	// GetTask passes a task on with no wrapper, and then only its status shows that it is a task.
 	if e.Kind == KindTask && !e.body.Get("status").Is('{') {
 		return errors.New("the task has no status")
 	}
 	return nil
 }
 
-// read checks the body as what Kind says, and fills in the exported fields.
-func (e *Event) read() error {
-	n := e.body
-	if err := schemas[e.Dialect].events[e.Kind].check(n); err != nil {
-		return err
-	}
+// read fills in the exported fields from a body that has been checked, and normalizes it.
+func (e *Event) read(as role) error {
+	n := e.body.As(as)
 	e.TaskID = strings.Clone(n.Tagged(roleTask).Text())
 	e.ContextID = strings.Clone(n.Tagged(roleContext).Text())
 	switch e.Kind {
-	case KindMessage, KindOther:
-		n.Tag = roleMessage
 	case KindArtifact:
 		e.ArtifactID = strings.Clone(n.Get("artifact").Get("artifactId").Text())
 		e.Append, e.LastChunk = n.Get("append").Is('t'), n.Get("lastChunk").Is('t')
-	default:
-		e.State = cmp.Or(states[n.Get("status").Get("state").Text()], StateUnknown)
+	case KindTask, KindStatus:
+		e.State = cmp.Or(stateOf(n.Get("status").Get("state")), StateUnknown)
 		e.Final = n.Get("final").Is('t')
 		if stamp := n.Get("status").Get("timestamp"); stamp != nil {
 			e.Timestamp, _ = time.Parse(time.RFC3339, stamp.Text())
 		}
 	}
-	return nil
-}
-
-// OtherTasks returns the tasks besides TaskID that the event names, in nested
-// messages and references.
-func (e *Event) OtherTasks() []string {
-	var others []string
-	visit(e.body, func(n *node) {
-		if n.Tag == roleTask || n.Tag == roleReference {
-			if id := n.Text(); id != "" && id != e.TaskID {
-				others = append(others, strings.Clone(id))
-			}
-		}
-	})
-	for _, c := range e.Configs {
-		if c.TaskID != "" && c.TaskID != e.TaskID {
-			others = append(others, c.TaskID)
-		}
-	}
-	slices.Sort(others)
-	return slices.Compact(others)
+	return normalize(n, e.from)
 }
 
 // HasMessage reports whether the event is a task whose history holds the message with that id.
@@ -199,70 +184,25 @@ func (e *Event) HasMessage(id string) bool {
 	return false
 }
 
-// Rename maps every task and context id in the event, nested ones included.
-// Either function may be nil. Neither is called for an empty id.
-func (e *Event) Rename(tasks, contexts func(string) string) {
-	apply := func(f func(string) string, id string) string {
-		if f == nil || id == "" {
-			return id
-		}
-		return f(id)
-	}
-	visit(e.body, func(n *node) {
-		f := tasks
-		if n.Tag == roleContext {
-			f = contexts
-		} else if n.Tag != roleTask && n.Tag != roleReference {
-			return
-		}
-		if id := apply(f, n.Text()); id != n.Text() {
-			n.SetText(id)
-		}
-	})
-	e.TaskID, e.ContextID = apply(tasks, e.TaskID), apply(contexts, e.ContextID)
-	for i := range e.Configs {
-		e.Configs[i].TaskID = apply(tasks, e.Configs[i].TaskID)
-	}
-}
-
 // NotFound reports whether the event is the agent's own task-not-found error.
-func (e *Event) NotFound() bool { return e.Kind == KindError && e.code == CodeTaskNotFound }
+func (e *Event) NotFound() bool { return e.notFound }
 
-// wrapped returns the event inside the object that names its kind.
-func (e *Event) wrapped() *node { return e.wrapper.With(member(tags[e.Kind].key, e.body)) }
-
-// asItCame returns the event wrapped or bare, as the agent sent it.
-func (e *Event) asItCame() *node {
-	if e.wrapper != nil {
-		return e.wrapped()
-	}
-	return e.body
-}
-
-// ParseNotification reads the body of a push notification: a bare task in 0.3,
-// a stream event in 1.0. The event refers to body.
-func ParseNotification(body []byte, depth int) (*Event, error) {
-	n, err := new(jsontree.Mender).Parse(body, parseOptions(depth))
-	if err != nil {
-		return nil, fmt.Errorf("the notification: %w", err)
-	}
-	// The agent chooses the dialect here. A body that is a task in 0.3 and holds
-	// another for a 1.0 receiver would be checked as the one and read as the other.
-	if bareKind(n) == KindOther {
-		e, err := decodeEvent(n, V1)
-		if err == nil {
-			e.wrapper = object()
+// spell returns a task, message, update or list of tasks in the receiver's
+// dialect, inside the object that names its kind if wrap is true.
+func (e *Event) spell(to form, wrap bool) (*node, error) {
+	s, body, wrapper := speller{to: to}, e.body, e.wrapper
+	if needsTranslation(e.from, to) {
+		s.translator = &translator{from: e.from, to: to, final: e.Final}
+		if wrapper.First() != nil && (!wrap || to.binding == GRPC) {
+			body = body.Clone()
+			carry(body, member("beside", wrapper))
+			wrapper = nil
 		}
-		return e, err
 	}
-	n.Remove(func(c *node) bool { i, _ := wrapperShape.find(c.Name()); return i >= 0 })
-	return decodeEvent(n, JSONRPC03)
-}
-
-// Notification returns the event as the body of a push notification.
-func (e *Event) Notification() (body []byte, contentType string) {
-	if e.Dialect == JSONRPC03 {
-		return e.body.JSON(), typeJSON
+	body, err := s.spell(body)
+	if err != nil || !wrap {
+		return body, err
 	}
-	return e.wrapped().JSON(), typeA2AJSON
+	body.Rename(eventNames[e.Kind].key)
+	return wrapper.With(body), nil
 }

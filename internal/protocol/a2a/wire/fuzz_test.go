@@ -7,8 +7,11 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // forwardsAsChecked fails unless the agent, reading the rebuilt request, would
@@ -46,6 +49,20 @@ func forwardsAsChecked(t *testing.T, r *http.Request, body []byte) {
 	if !reflect.DeepEqual(checked(q), checked(again)) {
 		t.Fatalf("checked %q, forwarded %q", checked(q), checked(again))
 	}
+	for _, way := range ways {
+		translated := q.Clone()
+		if q.Op == List || translated.Translate(way.b, way.d) != nil {
+			continue
+		}
+		out, err := translated.Upstream(context.Background(), endpoint)
+		if err != nil {
+			t.Fatalf("as %v it fails only when it is sent: %v", way, err)
+		}
+		again, err := decode(out)
+		if err != nil || again.TaskID != q.TaskID || q.Op.Sends() && (again.ContextID != q.ContextID || !slices.Equal(again.References, q.References)) {
+			t.Fatalf("as %v it reads as %+v, %v", way, again, err)
+		}
+	}
 }
 
 func FuzzRequest(f *testing.F) {
@@ -67,7 +84,7 @@ func FuzzGRPC(f *testing.F) {
 	send := `{"message":{"taskId":"T","referenceTaskIds":["R"],"parts":[{"text":"hi"},{"data":{"a":[1,null]}},{"raw":"AA=="}]},"configuration":{"taskPushNotificationConfig":{"url":"U"}}}`
 	f.Add(uint8(0), readBody(grpcRequest(f, Send, send)))
 	f.Add(uint8(10), readBody(grpcRequest(f, List, `{"status":2,"statusTimestampAfter":"2026-01-02T03:04:05Z"}`)))
-	f.Add(uint8(1), written(f, call(GRPC, V1, Stream), NewTask(V1, "T", "C", StateWorking, nil, "hi")).Body.Bytes())
+	f.Add(uint8(1), written(f, call(GRPC, V1, Stream), NewTask("T", "C", StateWorking, nil, "hi")).Body.Bytes())
 	f.Fuzz(func(t *testing.T, op uint8, body []byte) {
 		q := call(GRPC, V1, fuzzOps[int(op)%len(fuzzOps)])
 		forwardsAsChecked(t, grpcCall(q.Op, nil), body)
@@ -90,6 +107,11 @@ func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
 		}
 		rec := written(t, q, e)
 		again, err := events(q, rec.Result(), Limits{Body: 1 << 24, Event: 1 << 24, Depth: 110})
+		if e.Kind == KindError {
+			for _, way := range ways {
+				written(t, call(way.b, way.d, Get), e)
+			}
+		}
 		if e.Kind == KindError || e.Kind == KindOther {
 			continue // these have no shape to compare
 		}
@@ -107,8 +129,14 @@ func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
 				n.SetText("")
 			}
 		})
-		if strings.Contains(canonical(t, string(e.asItCame().JSON())), "\u200b") {
-			t.Fatalf("the walk missed a string in %s", rec.Body)
+		for _, way := range ways {
+			n, err := e.spell(form{binding: way.b, dialect: way.d}, way.d != JSONRPC03)
+			if err != nil || !jsontext.Value(n.JSON()).IsValid() || bytes.Contains(n.Canonical(), []byte("\u200b")) {
+				t.Fatalf("as %v it is invalid, or the walk missed a string: %s, %v", way, n.JSON(), err)
+			}
+			if other, err := decodeEvent(must(parse(n.JSON(), 0)), form{dialect: way.d}); err != nil || other.Kind != e.Kind || other.TaskID != e.TaskID || other.State != e.State {
+				t.Fatalf("as %v, %s reads as %+v, %v", way, n.JSON(), other, err)
+			}
 		}
 	}
 }
@@ -130,9 +158,11 @@ func FuzzReply(f *testing.F) {
 		w := ways[int(way)%len(ways)]
 		passesAsChecked(t, call(w.Binding, w.Dialect, ops[int(op)%len(ops)]), response(200, typeJSON, bytes.NewReader(body)))
 		if e, err := ParseNotification(body, limits.Depth); err == nil {
-			out, _ := e.Notification()
-			if again, err := ParseNotification(out, limits.Depth); err != nil || again.Kind != e.Kind || again.TaskID != e.TaskID {
-				t.Fatalf("the rebuilt notification %s reads as %+v, %v", out, again, err)
+			for _, version := range []string{"", "0.3", "1.0"} {
+				out, _ := e.Notification(PushConfig{Version: version})
+				if again, err := ParseNotification(out, 0); err != nil || version == "" && again.Kind != e.Kind || again.TaskID != e.TaskID {
+					t.Fatalf("the rebuilt notification %s reads as %+v, %v", out, again, err)
+				}
 			}
 		}
 	})

@@ -27,8 +27,8 @@ import (
 )
 
 // A gRPC message is turned into its ProtoJSON, which is dialect V1, and back, so
-// that no check is written for gRPC. A field that the schema lacks has no name
-// to check it by, and is dropped.
+// no check has to be written for gRPC. A field that the 1.0 schema lacks arrives
+// with no name, so it cannot be checked and is dropped.
 
 const (
 	grpcService = "/lf.a2a.v1.A2AService/"
@@ -75,8 +75,9 @@ func treeOf(m proto.Message, depth int) (*node, error) {
 	return parse(encoded, depth)
 }
 
-// fits counts a message's fields before it is unmarshalled, which takes a
-// hundred bytes of memory for a field that can be written in two.
+// fits reports whether a message has no more fields than budget, and is nested no
+// deeper than depth. Unmarshalling takes a hundred bytes of memory for a field that
+// can be written in two, so a small message could otherwise exhaust the memory.
 func fits(b []byte, of protoreflect.MessageDescriptor, depth int, budget *int) bool {
 	for len(b) > 0 {
 		number, wireType, tag := protowire.ConsumeTag(b)
@@ -87,7 +88,8 @@ func fits(b []byte, of protoreflect.MessageDescriptor, depth int, budget *int) b
 		if size < 0 {
 			break
 		}
-		if *budget--; *budget < 0 || depth < 0 {
+		*budget--
+		if *budget < 0 || depth < 0 {
 			return false
 		}
 		if f := of.Fields().ByNumber(number); f != nil && f.Message() != nil && wireType == protowire.BytesType {
@@ -103,7 +105,9 @@ func fits(b []byte, of protoreflect.MessageDescriptor, depth int, budget *int) b
 // toFrame serialises n as one frame.
 func toFrame(n *node, of protoreflect.MessageDescriptor) ([]byte, error) {
 	frame, err := appendMessage(make([]byte, frameHeader, frameHeader+n.Size()), n, of)
-	if err != nil {
+	if errors.Is(err, errInexact) {
+		return nil, err
+	} else if err != nil {
 		return nil, errProto // the cause could quote the input
 	}
 	binary.BigEndian.PutUint32(frame[1:], uint32(len(frame)-frameHeader))
@@ -139,13 +143,15 @@ func readFrame(r io.Reader, limit int64, meter func(io.Reader, int64) (io.Reader
 	if err != nil || header[0] == 0 {
 		return b, err
 	}
-	if r, err = gzip.NewReader(bytes.NewReader(b)); err == nil {
-		r, err = meter(r, unknownSize)
-	}
+	inflated, err := gzip.NewReader(bytes.NewReader(b))
 	if err != nil {
 		return nil, unexpected(err)
 	}
-	return readAll(r, unknownSize, limit)
+	metered, err := meter(inflated, unknownSize)
+	if err != nil {
+		return nil, unexpected(err)
+	}
+	return readAll(metered, unknownSize, limit)
 }
 
 // readStatus returns a finished reply's google.rpc.Status, or nil if that is OK.
@@ -165,7 +171,7 @@ func readStatus(resp *http.Response, depth int) (*node, error) {
 	if b, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(h.Get("Grpc-Status-Details-Bin"), "=")); err == nil {
 		_ = proto.Unmarshal(b, &s) // details are optional, and each is checked below
 	}
-	// A detail that cannot be read cannot be cleaned.
+	// A detail of an unknown type cannot be cleaned, so it is dropped.
 	var details []*anypb.Any
 	for _, detail := range s.GetDetails() {
 		if _, err := treeOf(detail, depth); err == nil {
@@ -179,11 +185,16 @@ func readStatus(resp *http.Response, depth int) (*node, error) {
 	return treeOf(&status.Status{Code: int32(code), Message: strings.ToValidUTF8(message, "\ufffd"), Details: details}, depth+2)
 }
 
+// fitsAny reports whether an error's detail is of a type that gRPC can carry.
+func fitsAny(detail *node) bool {
+	return protojson.Unmarshal(detail.JSON(), new(anypb.Any)) == nil
+}
+
 // writeStatus puts a google.rpc.Status among the headers, each name after prefix.
 func writeStatus(h http.Header, prefix string, s *node) {
 	h.Set(prefix+"Grpc-Status", s.Get("code").Text())
 	h.Set(prefix+"Grpc-Message", url.PathEscape(s.Get("message").Text()))
-	// Cleaning may have spoilt a detail; the code and message stand without it.
+	// Cleaning may have made a detail invalid. The code and message are then sent without the details.
 	if frame, err := toFrame(s, (*status.Status)(nil).ProtoReflect().Descriptor()); err == nil {
 		h.Set(prefix+"Grpc-Status-Details-Bin", base64.RawStdEncoding.EncodeToString(frame[frameHeader:]))
 	}

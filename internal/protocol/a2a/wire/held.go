@@ -22,7 +22,8 @@ func (e *Event) Store() []byte {
 	if e.Kind != KindTask && e.Kind != KindMessage {
 		return nil
 	}
-	return append([]byte{byte(e.Dialect)}, object(member(tags[e.Kind].key, e.body)).JSON()...)
+	n, _ := e.spell(e.from, true) // only a translation can fail
+	return append([]byte{byte(e.from.dialect)}, n.JSON()...)
 }
 
 // RestoreEvent is the reverse of Event.Store. The event refers to b.
@@ -34,7 +35,7 @@ func RestoreEvent(b []byte) (*Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	return decodeEvent(n, Dialect(b[0]))
+	return decodeEvent(n, agentsForm(JSONRPC, Dialect(b[0])))
 }
 
 // DropArtifacts takes the artifacts out of a task, unless q, a List, asks for them.
@@ -55,7 +56,7 @@ func (e *Event) Text() string {
 	}
 	var b strings.Builder
 	for _, n := range places {
-		for p := range (Container{scope{n, e.Dialect}}).Parts() {
+		for p := range (Container{scope: scope{n}}).Parts() {
 			b.WriteString(p.Text())
 			b.Write(p.Data())
 			if p.Kind() == PartFile {

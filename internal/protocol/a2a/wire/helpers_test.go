@@ -141,7 +141,7 @@ func written(t testing.TB, q *Request, all ...*Event) *httptest.ResponseRecorder
 
 // call is a request as far as replies care.
 func call(b Binding, d Dialect, op Op) *Request {
-	return &Request{Binding: b, Dialect: d, Op: op, id: []byte("7"), acceptsSSE: op.Streams()}
+	return &Request{Binding: b, Dialect: d, Op: op, id: []byte("7"), from: form{binding: b, dialect: d}, client: client{acceptsSSE: op.Streams()}}
 }
 
 func grpcRequest(t testing.TB, op Op, params string) *http.Request {
@@ -157,4 +157,11 @@ func grpcRequest(t testing.TB, op Op, params string) *http.Request {
 	r := httptest.NewRequest(http.MethodPost, grpcService+string(op), bytes.NewReader(frame))
 	r.Header.Set("Content-Type", typeGRPC)
 	return r
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
 }

@@ -5,10 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
 // A PushConfig says where an agent sends notifications about a task.
-type PushConfig struct{ ID, TaskID, URL, Token, Scheme, Credentials string }
+type PushConfig struct {
+	ID, TaskID, URL, Token, Scheme, Credentials string
+	// Version is the version of A2A that the webhook expects, if that is not the
+	// one in which the agent was called. Request.Translate sets it.
+	Version string `json:",omitzero"`
+}
 
 // names are the things that a request or a push configuration names, gathered
 // from every place that can name them.
@@ -18,23 +25,22 @@ type names struct {
 	references                      []string
 }
 
-// lift gathers the names in n and removes them from it. A push configuration
-// goes whole: what hopguard does not know of a webhook may be its secret.
-func (f *names) lift(n *node) (err error) {
+// lift gathers the names in n and removes them from it. It removes a push
+// configuration whole, because a member that hopguard does not know could be
+// the webhook's secret, which the agent must not get.
+func (f *names) lift(n *node) error {
+	var err error
 	n.Remove(func(c *node) bool {
-		if err != nil || c.Tag == roleUnknown {
+		if err != nil || c.Tag == roleUnknown || c.Tag == rolePart {
 			return false
 		}
-		if c.Tag >= roleTask {
+		if isName(c) {
 			err = f.note(c.Tag, strings.Clone(c.Text()))
 			return true
 		}
-		if c.Tag == rolePart {
-			return false
-		}
-		emptied := c.Is('[') && c.First() != nil && c.First().Tag >= roleTask
+		isListOfNames := c.Is('[') && isName(c.First())
 		err = f.lift(c)
-		return emptied || c.Tag == rolePush
+		return isListOfNames || c.Tag == rolePush
 	})
 	return err
 }
@@ -67,8 +73,9 @@ func (f *names) note(r role, value string) error {
 	return nil
 }
 
-// agree refuses a request that names one thing here and another there: servers
-// differ on which place wins, so one would be checked and the other used.
+// agree refuses a request that names one task (or context, and so on) in one place
+// and another in a second place. Servers differ on which place wins, so hopguard
+// could check the one while the agent uses the other.
 func agree(have *string, value, what string) error {
 	if *have != "" && value != "" && *have != value {
 		return fmt.Errorf("the %s is named twice, differently", what)
@@ -118,4 +125,14 @@ func (p *PushConfig) withTask(d Dialect, task string) *node {
 		where = text("name", "tasks/"+task+configsSegment+"/"+p.ID)
 	}
 	return object(where, member("pushNotificationConfig", p.webhook(d)))
+}
+
+// nested returns the configuration in the shape of the .NET SDK, which in 1.0 still
+// has the webhook in an object of its own, and refuses a message without it. The
+// flat members are there too, for a peer that follows the specification.
+func (p *PushConfig) nested(key, task string) *node {
+	n := p.withTask(V1, task)
+	n.Set(jsontree.String("id", p.ID))
+	n.Append(member(key, p.webhook(V1)))
+	return n.As(roleKnown)
 }

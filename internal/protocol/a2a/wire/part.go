@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"cmp"
-
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/protocol/jsontree"
@@ -20,26 +18,25 @@ const (
 )
 
 // A Part is one part of a message or artifact. The strings that it returns may
-// share memory with the whole body: clone those that are to be kept.
+// share memory with the whole body, so clone those that are kept for long.
 type Part struct{ scope }
 
-// NewTextPart returns a text part for a container of that dialect.
-func NewTextPart(d Dialect, s string) Part {
-	n := object(kindTag(d, "text"), jsontree.String("text", s).As(roleText))
-	return Part{scope{n.As(rolePart), d}}
+// NewTextPart returns a text part.
+func NewTextPart(s string) Part {
+	return Part{scope{object(jsontree.String("text", s).As(roleText)).As(rolePart)}}
 }
 
-func kindTag(d Dialect, kind string) *node { return text("kind", pick(d, "", kind, "")) }
-
 // Kind returns what the part holds.
-func (p Part) Kind() PartKind {
-	for c := range p.n.Children() {
+func (p Part) Kind() PartKind { return partKind(p.n) }
+
+func partKind(part *node) PartKind {
+	for c := range part.Children() {
 		switch c.Name() {
 		case "text":
 			return PartText
 		case "data":
 			return PartData
-		case "file", "url", "raw":
+		case "url", "raw":
 			return PartFile
 		}
 	}
@@ -55,16 +52,16 @@ func (p Part) SetText(s string) { p.n.Get("text").SetText(s) }
 // Wrap puts text around a text part's text, without encoding that again.
 func (p Part) Wrap(before, after string) { p.n.Get("text").Wrap(before, after) }
 
+// Flatten makes sure that the part's text is written as a plain string, where
+// the agent wrote a list of content blocks.
+func (p Part) Flatten() { flattenBlocks(p.n) }
+
 // Data returns a data part's value, which the caller must not change.
-func (p Part) Data() jsontext.Value {
-	n := p.n.Get("data")
-	if p.dialect == REST03 {
-		n = cmp.Or(n.Get("data"), n)
-	}
-	if n == nil {
-		return nil
-	}
-	if n.Raw() != nil {
+func (p Part) Data() jsontext.Value { return valueOf(p.n.Get("data")) }
+
+// valueOf returns n's JSON without copying it if it can, or nil for nil.
+func valueOf(n *node) jsontext.Value {
+	if n == nil || n.Raw() != nil {
 		return n.Raw()
 	}
 	return n.JSON()
@@ -75,35 +72,16 @@ type File struct{ Name, MediaType, URL string }
 
 // File describes a file part. In 1.0, other parts may have a name and type too.
 func (p Part) File() File {
-	file := p.n.Get("file")
-	return File{
-		Name:      cmp.Or(file.Get("name"), p.n.Get("filename")).Text(),
-		MediaType: cmp.Or(file.Get("mimeType"), p.n.Get("mediaType")).Text(),
-		URL:       cmp.Or(fileURL(file), p.n.Get("url")).Text(),
-	}
+	return File{Name: p.n.Get("filename").Text(), MediaType: p.n.Get("mediaType").Text(), URL: p.n.Get("url").Text()}
 }
 
-func fileURL(file *node) *node { return cmp.Or(file.Get("uri"), file.Get("fileWithUri")) }
-
-// Base64 returns an inline file's content as it was sent, not validated.
-func (p Part) Base64() string {
-	return cmp.Or(p.n.Get("file").Tagged(roleBytes), p.n.Tagged(roleBytes)).Text()
-}
+// Base64 returns an inline file's content, which has not been validated.
+func (p Part) Base64() string { return p.n.Get("raw").Text() }
 
 // SetMediaType replaces the part's media type.
 func (p Part) SetMediaType(mediaType string) {
-	if file := p.n.Get("file"); file != nil {
-		file.Set(jsontree.String("mimeType", mediaType).As(roleKnown))
-	} else {
-		p.n.Set(jsontree.String("mediaType", mediaType).As(roleKnown))
-	}
+	p.n.Set(jsontree.String("mediaType", mediaType).As(roleKnown))
 }
 
 // SetName replaces the part's file name.
-func (p Part) SetName(name string) {
-	if file := p.n.Get("file"); file != nil {
-		file.Set(jsontree.String("name", name).As(roleKnown))
-	} else {
-		p.n.Set(jsontree.String("filename", name).As(roleKnown))
-	}
-}
+func (p Part) SetName(name string) { p.n.Set(jsontree.String("filename", name).As(roleKnown)) }

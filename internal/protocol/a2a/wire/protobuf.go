@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/base64"
+	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -19,7 +20,8 @@ import (
 // again would cost more than all the checks of a call together.
 func appendMessage(b []byte, n *node, of protoreflect.MessageDescriptor) (_ []byte, err error) {
 	if n.Raw() != nil && (n.Is('{') || n.Is('[')) {
-		if n, err = jsontree.Parse(n.Raw(), jsontree.Options{}); err != nil {
+		n, err = jsontree.Parse(n.Raw(), jsontree.Options{})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -46,7 +48,8 @@ func appendMessage(b []byte, n *node, of protoreflect.MessageDescriptor) (_ []by
 		if f == nil || c.Is('n') && (f.Message() == nil || f.Message().FullName() != "google.protobuf.Value") {
 			continue
 		}
-		if b, err = appendMember(b, c, f); err != nil {
+		b, err = appendMember(b, c, f)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -100,7 +103,7 @@ func appendField(b []byte, n *node, f protoreflect.FieldDescriptor) ([]byte, err
 	case kind == protoreflect.BoolKind && (n.Is('t') || n.Is('f')):
 		return protowire.AppendVarint(tag(protowire.VarintType), protowire.EncodeBool(n.Is('t'))), nil
 	case kind == protoreflect.DoubleKind && n.Is('0'):
-		number, err := strconv.ParseFloat(n.Text(), 64)
+		number, err := toDouble(n.Text())
 		return protowire.AppendFixed64(tag(protowire.Fixed64Type), math.Float64bits(number)), err
 	case kind == protoreflect.EnumKind && n.Is('n'):
 		return protowire.AppendVarint(tag(protowire.VarintType), 0), nil
@@ -114,6 +117,30 @@ func appendField(b []byte, n *node, f protoreflect.FieldDescriptor) ([]byte, err
 		return protowire.AppendVarint(tag(protowire.VarintType), uint64(number)), err
 	}
 	return nil, errProto
+}
+
+var errInexact = errors.New("a number has more digits than gRPC can carry: send it as a string")
+
+// toDouble reads a JSON number as the only kind that protobuf has for data. It
+// refuses one that would be rounded, such as an account number of 20 digits.
+func toDouble(literal string) (float64, error) {
+	const alwaysExact, mostDigits = 15, 17
+	number, err := strconv.ParseFloat(literal, 64)
+	if err != nil {
+		return 0, errInexact
+	}
+	if len(literal) <= alwaysExact {
+		return number, nil
+	}
+	exact := literal == strconv.FormatFloat(number, 'f', -1, 64) || literal == strconv.FormatFloat(number, 'f', 0, 64)
+	if strings.ContainsAny(literal, ".eE") {
+		mantissa, _, _ := strings.Cut(strings.ToLower(literal), "e")
+		exact = len(strings.Trim(strings.Replace(mantissa, ".", "", 1), "-0")) <= mostDigits
+	}
+	if !exact {
+		return 0, errInexact
+	}
+	return number, nil
 }
 
 // delimited writes a field whose length is known only once it is written.

@@ -15,12 +15,13 @@ import (
 
 // A Reply is an agent's answer, read one event at a time.
 type Reply struct {
-	op      Op
-	binding Binding
-	dialect Dialect
-	lim     Limits
-	resp    *http.Response
-	body    io.Reader // resp's, decompressed and metered
+	op        Op
+	agentOp   Op // see Request.agentOp
+	from      form
+	noHistory bool
+	lim       Limits
+	resp      *http.Response
+	body      io.Reader // resp's, decompressed and metered
 
 	streaming bool
 	sse       *sse.Reader
@@ -32,7 +33,8 @@ type Reply struct {
 // ReadReply starts to read the agent's answer to q. Unless that is a stream, it
 // reads all of it. On an error it closes the response.
 func ReadReply(q *Request, resp *http.Response, lim Limits) (*Reply, error) {
-	r := &Reply{op: q.Op, binding: q.Binding, dialect: q.Dialect, lim: lim, resp: resp}
+	from := agentsForm(q.AgentBinding(), q.AgentDialect())
+	r := &Reply{op: q.Op, agentOp: q.agentOp(from.dialect), from: from, noHistory: q.noHistory, lim: lim, resp: resp}
 	if err := r.start(); err != nil {
 		r.Close()
 		return nil, err
@@ -40,25 +42,31 @@ func ReadReply(q *Request, resp *http.Response, lim Limits) (*Reply, error) {
 	return r, nil
 }
 
-func (r *Reply) start() (err error) {
+// agentsForm returns the form in which a reply is read. Nothing tells which SDK an
+// agent has, so in REST03 a file is decoded twice whenever that is possible.
+func agentsForm(b Binding, d Dialect) form { return form{b, d, d == REST03} }
+
+func (r *Reply) start() error {
 	status, contentType := r.resp.StatusCode, strings.ToLower(r.resp.Header.Get("Content-Type"))
 	switch {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return fmt.Errorf("%w: HTTP %d", ErrCredential, status)
 	case status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
 		return fmt.Errorf("HTTP %d: redirects are not followed; the agent's card must name the final URL", status)
-	case r.binding == GRPC && (status != http.StatusOK || !strings.HasPrefix(contentType, typeGRPC)):
+	case r.from.binding == GRPC && (status != http.StatusOK || !strings.HasPrefix(contentType, typeGRPC)):
 		return fmt.Errorf("HTTP %d, and not a gRPC reply", status)
 	}
-	var size int64
-	if r.body, size, err = inflate(r.resp); err == nil {
-		r.body, err = r.lim.meter(r.body, size)
-	}
+	inflated, size, err := inflate(r.resp)
 	if err != nil {
 		return err
 	}
-	if r.binding == GRPC {
-		if r.streaming = r.op.Streams(); !r.streaming {
+	r.body, err = r.lim.meter(inflated, size)
+	if err != nil {
+		return err
+	}
+	if r.from.binding == GRPC {
+		r.streaming = r.op.Streams()
+		if !r.streaming {
 			r.pending, err = r.wholeGRPC()
 		}
 		return err
@@ -74,21 +82,33 @@ func (r *Reply) start() (err error) {
 	if err != nil {
 		return err
 	}
-	if r.pending, err = r.decode(data); err != nil {
+	r.pending, err = r.decode(data)
+	if err != nil {
 		return fmt.Errorf("HTTP %d: %w", status, err)
 	}
 	return nil
 }
 
-// Streaming reports whether the agent answered with a stream. It may answer a
-// streaming call with one plain reply, an error above all.
+// Streaming reports whether the agent answered with a stream. An agent may answer
+// a streaming call with one plain reply, and often does so for an error.
 func (r *Reply) Streaming() bool { return r.streaming }
+
+// Misunderstood reports whether the reply is the error that a JSON-RPC agent gives
+// to a version of A2A that it does not speak. Old Python agents call such a request
+// invalid. It must be called before Next.
+func (r *Reply) Misunderstood() bool {
+	if r.pending == nil || r.from.binding != JSONRPC {
+		return false
+	}
+	form := r.pending.errorForm
+	return form == codeForms[CodeUnknownMethod] || form == codeForms[CodeInvalidRequest] || form == codeForms[CodeVersion]
+}
 
 // Close releases the connection, and cancels a stream that has not ended.
 func (r *Reply) Close() { _ = r.resp.Body.Close() }
 
 // Next returns the next event, and io.EOF after the last. A reply that breaks
-// off gives another error; whether the task had come to rest is not judged here.
+// off gives another error. Whether the stream ended too soon for its task is for the caller to judge.
 func (r *Reply) Next() (*Event, error) {
 	if r.done {
 		return nil, io.EOF
@@ -99,7 +119,7 @@ func (r *Reply) Next() (*Event, error) {
 		return e, nil
 	}
 	next := r.nextSSE
-	if r.binding == GRPC {
+	if r.from.binding == GRPC {
 		next = r.nextGRPC
 	}
 	e, err := next()
@@ -118,7 +138,7 @@ func (r *Reply) nextSSE() (*Event, error) {
 	case err != nil:
 		return nil, err
 	case event.Data == nil:
-		return &Event{Kind: KindKeepAlive, Dialect: r.dialect}, nil
+		return &Event{Kind: KindKeepAlive}, nil
 	}
 	return r.decode(event.Data)
 }
@@ -142,14 +162,14 @@ func (r *Reply) nextGRPC() (*Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := fromProto(b, grpcMethod(r.op).Output(), r.lim.Depth)
+	result, err := fromProto(b, grpcMethod(r.agentOp).Output(), r.lim.Depth)
 	if err != nil {
 		return nil, err
 	}
 	return r.result(result)
 }
 
-// wholeGRPC reads a unary reply, which counts only once its status has come.
+// wholeGRPC reads a unary reply to its end, because the status that follows the message can still make it an error.
 func (r *Reply) wholeGRPC() (*Event, error) {
 	first, err := r.nextGRPC()
 	if err != nil || first.Kind == KindError {
@@ -200,7 +220,7 @@ func readAll(r io.Reader, size, limit int64) ([]byte, error) {
 	return b, err
 }
 
-// unexpected keeps an end of input that came too soon from passing for a clean one.
+// unexpected turns io.EOF into an error, so that a reply that was cut short is not taken for a whole one.
 func unexpected(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF

@@ -50,6 +50,14 @@ var replies = []struct {
 	{name: "extension", q: call(JSONRPC, V1, "x/y"), kind: KindOther, body: result(`{"paused":true,"message":"ok"}`)},
 	{name: "extension scalar", q: call(JSONRPC, V1, "x/y"), kind: KindOther, body: result(`"ok"`)},
 	{name: "extension task", q: call(JSONRPC, V1, "x/y"), body: result(`{"task":` + v1Task + `}`)},
+	{name: "content blocks", q: call(JSONRPC, JSONRPC03, Send), kind: KindMessage, body: result(`{"kind":"message","parts":[{"kind":"text","text":[{"type":"text","text":"x"},{"type":"tool_use"}]}]}`)},
+	{name: "0.3 spelling in 1.0", q: call(JSONRPC, V1, "x/y"), kind: KindStatus, body: result(`{"statusUpdate":{"kind":"status-update","taskId":"T","final":true,
+		"status":{"state":"working","message":{"kind":"message","role":"agent","parts":[{"kind":"file","file":{"uri":"U","x":1}}]}}}}`)},
+	{name: "1.0 spelling in 0.3", q: call(JSONRPC, JSONRPC03, Send), kind: KindMessage, body: result(`{"kind":"message","role":"ROLE_AGENT","parts":[{"kind":"file","url":"U"},{"kind":"data","data":[1]},{"kind":"other"}]}`)},
+	{name: "REST03 parts", q: call(REST, REST03, Send), kind: KindMessage, body: `{"message":{"role":2,"content":[{"data":{"data":{"a":1},"x":1}},{"data":{"a":1}},{"data":{}},
+		{"file":{"fileWithBytes":"YUdrPQ==","name":"N"}},{"file":{"name":"N"}}]}}`},
+	{name: ".NET config", q: call(JSONRPC, V1, PushGet), kind: KindPushConfigs, body: result(`{"id":"P","taskId":"T","pushNotificationConfig":{"id":"P","url":"U"}}`),
+		want: result(`{"id":"P","taskId":"T","url":"U","pushNotificationConfig":{"id":"P","url":"U"}}`)},
 	{name: "JSON-RPC error", q: call(JSONRPC, V1, Get), kind: KindError, notFound: true, body: `{"jsonrpc":"2.0","id":7,"error":{"code":-32001,"message":"m"}}`},
 	{name: "JSON-RPC error, 500", q: call(JSONRPC, JSONRPC03, Get), status: 500, kind: KindError, body: `{"jsonrpc":"2.0","id":7,"error":{"code":-32603,"message":"m"}}`},
 	{name: "REST error", q: call(REST, V1, Get), status: 404, kind: KindError, notFound: true, body: `{"error":{"code":404,"status":"NOT_FOUND","message":"m"}}`},
@@ -97,7 +105,6 @@ func TestRepliesThatAreNotPassedOn(t *testing.T) {
 		"an update":        {send, jsonResponse(200, result(`{"statusUpdate":{"taskId":"T"}}`)), nil},
 		"no id":            {send, jsonResponse(200, result(`{"task":{"status":{}}}`)), nil},
 		"hidden parts":     {send, jsonResponse(200, result(`{"message":{"Parts":[{"text":"x"}]}}`)), nil},
-		"text not string":  {send, jsonResponse(200, result(`{"message":{"parts":[{"text":["x"]}]}}`)), nil},
 		"a repeated key":   {get, jsonResponse(200, `{"id":"T","id":"U","status":{}}`), jsontree.ErrDuplicateKey},
 		"a message to get": {get, jsonResponse(200, `{"parts":[]}`), nil},
 		"a redirect":       {get, jsonResponse(302, v1Task), nil},
@@ -150,7 +157,9 @@ func TestCompressedRepliesAreRead(t *testing.T) {
 }
 
 func TestRenameReachesEveryID(t *testing.T) {
-	const task = `{"id":"T","contextId":"C","metadata":{"taskId":"kept"},"status":{"message":{"taskId":"T","contextId":"C"}},
+	const task = `{"id":"T","contextId":"C","vendor":{"task_id":"T"},"status":{"message":{"taskId":"T","contextId":"C"}},
+		"metadata":{"adk_session_id":"C","run":[{"thread_id":"C"}],"note":"KEPT"},
+		"artifacts":[{"contextId":"C","parts":[{"data":{"taskId":"KEPT"}}]}],
 		"history":[{"taskId":"U","contextId":"D","referenceTaskIds":["V","T","U"]}]}`
 	q := call(REST, V1, Get)
 	e := oneEvent(t, q, jsonResponse(200, task))
@@ -158,10 +167,19 @@ func TestRenameReachesEveryID(t *testing.T) {
 		t.Errorf("other tasks: %q", got)
 	}
 	e.Rename(strings.ToLower, func(id string) string { return id + `"` })
-	wantJSON(t, written(t, q, e).Body.String(), `{"id":"t","contextId":"C\"","metadata":{"taskId":"kept"},"status":{"message":{"taskId":"t","contextId":"C\""}},
-		"history":[{"taskId":"u","contextId":"D\"","referenceTaskIds":["v","t","u"]}]}`)
+	wantJSON(t, written(t, q, e).Body.String(), strings.NewReplacer(`"T"`, `"t"`, `"U"`, `"u"`, `"V"`, `"v"`, `"C"`, `"C\""`, `"D"`, `"D\""`).Replace(task))
 	if e.TaskID != "t" || e.ContextID != `C"` {
 		t.Errorf("got %+v", e)
+	}
+
+	for op, body := range map[Op]string{
+		Cancel:  `{"jsonrpc":"2.0","id":7,"error":{"code":-32002,"message":"m","data":[{"metadata":{"taskId":"T"}}]}}`,
+		PushGet: result(`{"taskId":"T","id":"T","url":"u"}`),
+	} {
+		q := call(JSONRPC, V1, op)
+		e := oneEvent(t, q, jsonResponse(200, body))
+		e.Rename(strings.ToLower, nil)
+		wantJSON(t, written(t, q, e).Body.String(), strings.ReplaceAll(body, `"T"`, `"t"`))
 	}
 }
 
@@ -197,10 +215,10 @@ func TestFaults(t *testing.T) {
 func TestComposedEventsReadBack(t *testing.T) {
 	for _, way := range ways {
 		q := call(way.b, way.d, Stream)
-		message := &Event{Kind: KindMessage, Dialect: way.d, body: NewTask(way.d, "T", "C", StateWorking, nil, "done").body.Get("status").Get("message")}
+		message := &Event{Kind: KindMessage, body: NewTask("T", "C", StateWorking, nil, "done").body.Get("status").Get("message")}
 		rec := written(t, q,
-			NewTask(way.d, "T", "C", StateAuthRequired, nil, "held"),
-			NewChunk(way.d, "T", "C", "A", true, NewTextPart(way.d, "tail")),
+			NewTask("T", "C", StateAuthRequired, nil, "held"),
+			NewChunk("T", "C", "A", true, NewTextPart("tail")),
 			message.AsTask("T", "C"))
 		all, err := events(q, rec.Result(), limits)
 		if err != nil || len(all) != 3 {
@@ -236,7 +254,7 @@ func TestNotificationsKeepTheirForm(t *testing.T) {
 		if err != nil || e.TaskID != "T" || e.State != StateCompleted {
 			t.Fatalf("got %+v, %v", e, err)
 		}
-		out, contentType := e.Notification()
+		out, contentType := e.Notification(PushConfig{})
 		if wantJSON(t, string(out), body); contentType != wantType {
 			t.Errorf("content type %s", contentType)
 		}

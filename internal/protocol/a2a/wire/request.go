@@ -1,25 +1,28 @@
 package wire
 
 import (
-	"bytes"
+	"crypto/rand"
 	"fmt"
 	"iter"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
-// A Request is a call in any binding and dialect. Decoding takes everything that
+// A Request is a call in any binding and dialect. Decoding moves everything that
 // names a task, context, tenant or webhook out of the parsed body and into the
-// exported fields, and encoding writes it back from them: what the agent gets
-// is what was checked, with the edits that were made to it since.
+// exported fields, and encoding writes it back from them. So the agent gets what
+// was checked, together with any edits that were made to those fields since.
 type Request struct {
-	Binding Binding
-	Dialect Dialect
-	Op      Op // "" until it is known
+	Binding Binding // the caller's
+	Dialect Dialect // the caller's
+	Op      Op      // "" until it is known
 
 	Tenant, TaskID, ContextID string
 	References                []string    // other tasks that a message refers to
@@ -27,19 +30,42 @@ type Request struct {
 	Push                      *PushConfig // of PushCreate, or inline in a send
 	List                      ListQuery
 
-	// What is left of the body. None of it changes after Decode, so copies share it.
-	envelope      *node // JSON-RPC's members besides its own four
+	// What is left of the body, normalized. Copies of the request share these nodes.
+	envelope      *node // the members of a JSON-RPC call besides the usual four
 	rest          *node // the params, less the next two
 	message       *node
 	configuration *node
+	readings      []jsontext.Value // of the texts that are JSON
+	content       *Content         // cached
 
-	id         []byte // JSON-RPC's; nil if there was none
-	verb       string // REST's
-	path       names  // what the REST path said
-	bareConfig bool   // a REST03 PushCreate with no object around the configuration
-	acceptsSSE bool
-	a2aJSON    bool // the caller uses A2A's own media type
-	content    *Content
+	from        form        // how the body was written
+	agent       *form       // how the agent is called; nil for the caller's own way
+	client      client      // what the headers say about the caller
+	id          []byte      // JSON-RPC's; nil if there was none
+	verb        string      // REST's
+	path        names       // what the URL's path said
+	configStyle configStyle // how the caller wrapped its push configuration
+	noHistory   bool        // the caller asked for none, which a 0.3 agent may take for "no limit"
+}
+
+// A configStyle is one of the ways in which clients depart from their dialect's push configuration.
+type configStyle uint8
+
+const (
+	usualConfig  configStyle = iota
+	bareConfig               // REST03 with no object around it, as the JS SDK's 0.3 layer has it
+	nestedConfig             // 1.0 as the .NET SDK has it: see PushConfig.nested
+)
+
+func (q *Request) callerForm() form {
+	return form{q.Binding, q.Dialect, q.Dialect == REST03 && q.client.doubleBase64}
+}
+
+func (q *Request) agentForm() form {
+	if q.agent != nil {
+		return *q.agent
+	}
+	return q.callerForm()
 }
 
 // A ListQuery is the filter and page of a List. Its context is the Request's.
@@ -61,128 +87,94 @@ func (q *Request) Clone() *Request {
 	return &c
 }
 
-// DropBody leaves what ReadReply and NewWriter need, so that the body does not
-// stay in memory for as long as a stream lasts.
+// DropBody keeps only what ReadReply and NewWriter need, so that the body does
+// not stay in memory for as long as a stream lasts.
 func (q *Request) DropBody() {
-	q.envelope, q.rest, q.message, q.configuration, q.content = nil, nil, nil, nil, nil
+	q.envelope, q.rest, q.message, q.configuration, q.readings, q.content = nil, nil, nil, nil, nil, nil
 }
 
-// GetFor returns the Get for one row of q, a List.
+// GetFor returns a Get for a task, to be sent the way that q is. It is for the rows of a List.
 func (q *Request) GetFor(taskID string) *Request {
 	return &Request{
 		Binding: q.Binding, Dialect: q.Dialect, Op: Get, Tenant: q.Tenant, TaskID: taskID,
-		id: q.id, rest: object(member("historyLength", q.rest.Get("historyLength"))),
+		from: q.from, agent: q.agent, client: q.client, id: q.id, noHistory: q.noHistory && q.Op == List,
+		rest: object(member("historyLength", q.rest.Get("historyLength"))),
 	}
 }
 
+// NewProbe returns a Get for a task that does not exist. It changes nothing at an
+// agent, and the answer shows whether the agent understands and accepts the call.
+func NewProbe(to Endpoint) *Request {
+	return &Request{
+		Binding: to.Binding, Dialect: to.Dialect, Op: Get, Tenant: to.Tenant, TaskID: "hopguard-probe-" + rand.Text(),
+		from: form{binding: to.Binding, dialect: to.Dialect}, id: []byte("1"),
+	}
+}
+
+// MessageID returns the id that the caller gave its message, or "".
+func (q *Request) MessageID() string { return strings.Clone(q.message.Get("messageId").Text()) }
+
 // MessageParts yields the parts of the request's message, if it has one. A
 // change to a part shows in every copy of the request.
-func (q *Request) MessageParts() iter.Seq[Part] {
-	return Container{scope{q.message, q.Dialect}}.Parts()
-}
+func (q *Request) MessageParts() iter.Seq[Part] { return Container{scope: scope{q.message}}.Parts() }
 
 // Content is what a message says, in any dialect.
 type Content struct {
 	Texts []string
+	// Data has the value of each data part. After those comes whatever else an
+	// agent could take for data, so that a rule on data cannot be got round:
+	// each text that is wholly a JSON object or array, and the other reading of
+	// a part that the SDKs wrap or unwrap on its way between 0.3 and 1.0.
 	Data  []jsontext.Value
 	Files []File
 }
 
 // Content returns what the request's message says. It shares memory with the body.
 func (q *Request) Content() Content {
-	if q.content == nil {
-		c := new(Content)
-		for p := range q.MessageParts() {
-			switch p.Kind() {
-			case PartText:
-				c.Texts = append(c.Texts, p.Text())
-			case PartData:
-				c.Data = append(c.Data, p.Data())
-			case PartFile:
-				c.Files = append(c.Files, p.File())
-			case PartOther:
+	if q.content != nil {
+		return *q.content
+	}
+	var c Content
+	var otherReadings []jsontext.Value
+	wraps := q.from.dialect != q.agentForm().dialect && q.agentForm().dialect != V1
+	for p := range q.MessageParts() {
+		switch p.Kind() {
+		case PartText:
+			c.Texts = append(c.Texts, p.Text())
+		case PartData:
+			c.Data = append(c.Data, p.Data())
+			if value, _ := compatValue(p.n); value != nil {
+				otherReadings = append(otherReadings, valueOf(value))
+			} else if data := p.n.Get("data"); wraps && !data.Is('{') {
+				otherReadings = append(otherReadings, compatData(data))
 			}
+		case PartFile:
+			c.Files = append(c.Files, p.File())
+		case PartOther:
 		}
-		q.content = c
 	}
-	return *q.content
+	c.Data = slices.Concat(c.Data, q.readings, otherReadings)
+	q.content = &c
+	return c
 }
 
-// MessageID returns the id that the caller gave its message, or "".
-func (q *Request) MessageID() string { return strings.Clone(q.message.Get("messageId").Text()) }
-
-// Canonical returns the request's identity: two requests have the same one if
-// they would tell the agent the same thing. It is all of the params as canonical
-// JSON, less what changes when a caller tries again, which is the message's id
-// and the trace keys in metadata. A Send and a Stream of one message are equal.
-//
-// The JSON-RPC envelope is not part of it, as MarshalBinary does not store that.
-func (q *Request) Canonical() []byte {
-	params := q.params().Clone()
-	params.Set(text("tenant", q.Tenant))
-	dropTraceKeys(params)
-	if message := params.Get("message"); message.Is('{') {
-		message.Take("messageId")
-		dropTraceKeys(message)
+// readTexts finds the texts that are JSON. Frameworks such as ADK send only text,
+// so without this a rule on a message's data would never fire for them.
+func (q *Request) readTexts(depth int) error {
+	for p := range q.MessageParts() {
+		if !mayBeJSON(p.n.Get("text").Raw()) {
+			continue
+		}
+		readings, err := jsontree.Readings(p.Text(), depth)
+		if err != nil {
+			return fmt.Errorf("a text part is JSON that cannot be checked: %w", err)
+		}
+		q.readings = append(q.readings, readings...)
 	}
-	op := q.Op
-	if op == Stream {
-		op = Send
-	}
-	return object(text("op", string(op)), member("params", params)).Canonical()
+	return nil
 }
 
-// dropTraceKeys removes the W3C trace keys from n's metadata, and the metadata too if it is then empty.
-func dropTraceKeys(n *node) {
-	metadata := n.Get("metadata")
-	metadata.Remove(func(c *node) bool {
-		return c.Name() == "traceparent" || c.Name() == "tracestate" || c.Name() == "baggage"
-	})
-	if metadata.Is('{') && metadata.First() == nil {
-		n.Take("metadata")
-	}
-}
-
-// MessageJSON returns the params as the agent would get them, for a person to
-// read. Only a webhook's secrets are left out.
-func (q *Request) MessageJSON() []byte {
-	c := q.Clone()
-	if c.Push != nil {
-		c.Push.Token, c.Push.Credentials = "", ""
-	}
-	return c.params().JSON()
-}
-
-type storedRequest struct {
-	Binding Binding `json:"binding"`
-	Dialect Dialect `json:"dialect"`
-	Op      Op      `json:"op"`
-	Tenant  string  `json:"tenant"`
-}
-
-// MarshalBinary encodes the call, but not its JSON-RPC envelope, for UnmarshalRequest.
-func (q *Request) MarshalBinary() ([]byte, error) {
-	head, err := json.Marshal(storedRequest{q.Binding, q.Dialect, q.Op, q.Tenant})
-	return slices.Concat(head, []byte("\n"), q.params().JSON()), err
-}
-
-// UnmarshalRequest is the reverse of MarshalBinary. The request refers to b.
-func UnmarshalRequest(b []byte) (*Request, error) {
-	head, body, _ := bytes.Cut(b, []byte("\n"))
-	var s storedRequest
-	if err := json.Unmarshal(head, &s); err != nil {
-		return nil, fmt.Errorf("stored request: %w", err)
-	}
-	if s.Binding > GRPC || s.Dialect > REST03 {
-		return nil, fmt.Errorf("stored request: unknown binding %d or dialect %d", s.Binding, s.Dialect)
-	}
-	params, err := parse(body, 0)
-	if err != nil {
-		return nil, fmt.Errorf("stored request: %w", err)
-	}
-	q := &Request{Binding: s.Binding, Dialect: s.Dialect, Op: s.Op, path: names{tenant: s.Tenant}}
-	if err := q.readParams(params); err != nil {
-		return nil, fmt.Errorf("stored request: %w", err)
-	}
-	return q, nil
+// mayBeJSON spares a long text of prose from being decoded: it starts with a letter or a digit.
+func mayBeJSON(quoted []byte) bool {
+	return len(quoted) > 2 && !unicode.IsDigit(rune(quoted[1])) && (quoted[1] >= utf8.RuneSelf || !unicode.IsLetter(rune(quoted[1])))
 }

@@ -30,12 +30,22 @@ var requests = []struct {
 		Send, V1, "POST /", rpc("SendMessage", `{"message":{"messageId":"m","taskId":"T2","contextId":"C2","referenceTaskIds":["R2"],"parts":[{"data":{"task_id":1.10}}],"metadata":{"TaskID":"x"}}}`)},
 	{"escaped key", "POST /", rpc("GetTask", `{"\u0069d":"\u0054"}`), Get, V1, "POST /", rpc("GetTask", `{"id":"T2"}`)},
 	{"byte order mark", "POST /", "\ufeff" + rpc("GetTask", `{"id":"T"}`) + "\r\n", Get, V1, "POST /", rpc("GetTask", `{"id":"T2"}`)},
-	{"another dialect's webhook", "POST /", rpc("SendMessage", `{"message":{"taskId":"T"},"configuration":{"pushNotificationConfig":{"url":"U"}}}`),
+	{"another dialect's webhook", "POST /", rpc("SendMessage", `{"message":{"taskId":"T"},"configuration":{"pushNotification":{"url":"U"}}}`),
 		Send, V1, "POST /", rpc("SendMessage", `{"message":{"taskId":"T2"},"configuration":{"taskPushNotificationConfig":{"url":"U2"}}}`)},
+	{".NET send", "POST /", rpc("SendMessage", `{"message":{},"configuration":{"returnImmediately":false,"pushNotificationConfig":{"url":"U"}}}`),
+		Send, V1, "POST /", rpc("SendMessage", `{"message":{},"configuration":{"returnImmediately":false,"taskPushNotificationConfig":{"url":"U2"},"pushNotificationConfig":{"url":"U2"}}}`)},
+	{".NET push create", "POST /", rpc(string(PushCreate), `{"taskId":"T","configId":"P","config":{"url":"U","token":"k"}}`),
+		PushCreate, V1, "POST /", rpc(string(PushCreate), `{"taskId":"T2","id":"P","url":"U2","configId":"P","config":{"id":"P","url":"U2"}}`)},
+	{"Java's tenant in the path", "POST /a", rpc("GetTask", `{"id":"T"}`), Get, V1, "POST /", rpc("GetTask", `{"tenant":"a","id":"T2"}`)},
+	{"Copilot Studio's path", "POST /v1/message:stream", rpc("message/send", `{"message":{"contextId":"C","parts":[{"text":"hi"}]}}`),
+		Send, JSONRPC03, "POST /", rpc("message/send", `{"message":{"kind":"message","contextId":"C2","parts":[{"kind":"text","text":"hi"}]}}`)},
+	{"LangGraph's context beside the task", "POST /", rpc("tasks/get", `{"id":"T","contextId":"C"}`), Get, JSONRPC03, "POST /", rpc("tasks/get", `{"id":"T2","contextId":"C2"}`)},
+	{"a context in the query", "GET /tasks/T?context_id=C", "", Get, V1, "GET /tasks/T2?contextId=C2", ""},
+	{"the extended card of 0.2", "GET /agent/authenticatedExtendedCard", "", ExtendedCard, REST03, "GET /v1/card", ""},
 	{"ids beside the message", "POST /", rpc("message/send", `{"taskId":"T","contextId":"C","message":{}}`),
-		Send, JSONRPC03, "POST /", rpc("message/send", `{"message":{"taskId":"T2","contextId":"C2"}}`)},
+		Send, JSONRPC03, "POST /", rpc("message/send", `{"message":{"kind":"message","taskId":"T2","contextId":"C2"}}`)},
 	{"JSONRPC03 stream", "POST /", rpc("message/stream", `{"message":{"taskId":"T","contextId":null,"parts":[{"kind":"text","text":"hi","data":null}]},"configuration":{"pushNotificationConfig":{"url":"U"}}}`),
-		Stream, JSONRPC03, "POST /", rpc("message/stream", `{"message":{"taskId":"T2","parts":[{"kind":"text","text":"hi"}]},"configuration":{"pushNotificationConfig":{"url":"U2"}}}`)},
+		Stream, JSONRPC03, "POST /", rpc("message/stream", `{"message":{"kind":"message","taskId":"T2","parts":[{"kind":"text","text":"hi"}]},"configuration":{"pushNotificationConfig":{"url":"U2"}}}`)},
 	{"JSONRPC03 get", "POST /", rpc("tasks/get", `{"id":"T","historyLength":2}`), Get, JSONRPC03, "POST /", rpc("tasks/get", `{"id":"T2","historyLength":2}`)},
 	{"JSONRPC03 subscribe", "POST /", rpc("tasks/resubscribe", `{"id":"T"}`), Subscribe, JSONRPC03, "POST /", rpc("tasks/resubscribe", `{"id":"T2"}`)},
 	{"V1 cancel", "POST /", rpc("CancelTask", `{"name":"tasks/T"}`), Cancel, V1, "POST /", rpc("CancelTask", `{"id":"T2"}`)},
@@ -48,7 +58,7 @@ var requests = []struct {
 	{"JSONRPC03 push list", "POST /", rpc("tasks/pushNotificationConfig/list", `{"id":"T"}`), PushList, JSONRPC03, "POST /", rpc("tasks/pushNotificationConfig/list", `{"id":"T2"}`)},
 	{"JSONRPC03 card", "POST /", `{"jsonrpc":"2.0","id":"a","method":"agent/getAuthenticatedExtendedCard","x":1}`, ExtendedCard, JSONRPC03, "POST /", `{"jsonrpc":"2.0","id":"a","method":"agent/getAuthenticatedExtendedCard","x":1}`},
 	{"extension", "POST /", rpc("tasks/pause", `{"id":"T","why":"x","message":{"taskId":"T","contextId":"C","referenceTaskIds":["R"]}}`),
-		"tasks/pause", JSONRPC03, "POST /", rpc("tasks/pause", `{"id":"T2","why":"x","message":{"taskId":"T2","contextId":"C2","referenceTaskIds":["R2"]}}`)},
+		"tasks/pause", JSONRPC03, "POST /", rpc("tasks/pause", `{"id":"T2","why":"x","message":{"kind":"message","taskId":"T2","contextId":"C2","referenceTaskIds":["R2"]}}`)},
 
 	{"REST send", "POST /a/message:send?key=secret", `{"message":{"taskId":"T","contextId":"C"}}`, Send, V1, "POST /a/message:send", `{"tenant":"a","message":{"taskId":"T2","contextId":"C2"}}`},
 	{"REST get", "GET /tasks/T/?history_length=3&key=secret&tenant=a", "", Get, V1, "GET /a/tasks/T2?historyLength=3", ""},
@@ -150,6 +160,10 @@ func TestAmbiguousRequestsAreRefused(t *testing.T) {
 		{"POST /", message(`"referenceTaskIds":"SECRET"`), CodeInvalidParams, "must be an array", nil},
 		{"POST /", message(`"referenceTaskIds":[["SECRET"]]`), CodeInvalidParams, "must be a string", nil},
 		{"POST /", message(`"parts":[],"content":[]`), CodeInvalidParams, "two spellings", nil},
+		{"POST /", part(`"text":["SECRET"]`), CodeInvalidParams, "must be a string", nil},
+		{"POST /", part(`"text":"{\"a\":1,\"a\":\"SECRET\",\"a\":1}"`), CodeInvalidParams, "three times", nil},
+		{"POST /", part(`"text":"` + strings.Repeat("[", 101) + strings.Repeat("]", 101) + `"`), CodeRefused, "nested too deeply", nil},
+		{"POST /a", rpc("GetTask", `{"id":"T","tenant":"SECRET"}`), CodeInvalidParams, "tenant is named twice", nil},
 		{"POST /", part(`"text":"a","url":"SECRET"`), CodeInvalidParams, "message.parts has a part with two contents", nil},
 		{"POST /", part(`"file":{"uri":"SECRET","bytes":"AA=="}`), CodeInvalidParams, "two contents", nil},
 		{"POST /", part(`"file":{"uri":"u"},"mediaType":"SECRET"`), CodeInvalidParams, "both inside and outside", nil},
@@ -157,7 +171,7 @@ func TestAmbiguousRequestsAreRefused(t *testing.T) {
 		{"POST /", part(`"data":` + strings.Repeat("[", 100) + strings.Repeat("]", 100)), CodeRefused, "nested too deeply", nil},
 		{"POST /", message(`"x":[` + strings.Repeat("0,", jsontree.MaxNodes) + `0]`), CodeRefused, "JSON values", nil},
 		{"POST /", rpc("SendMessage", `{"message":{},"configuration":{"taskPushNotificationConfig":{"taskId":"SECRET","url":"u"}}}`), CodeInvalidParams, "names a task that the message does not", nil},
-		{"POST /", rpc("SendMessage", `{"message":{},"configuration":{"taskPushNotificationConfig":{"url":"u"},"pushNotification":{"url":"SECRET"}}}`), CodeInvalidParams, "two spellings", nil},
+		{"POST /", rpc("SendMessage", `{"message":{},"configuration":{"taskPushNotificationConfig":{"url":"u"},"pushNotification":{"url":"SECRET"}}}`), CodeInvalidParams, "webhook is named twice", nil},
 		{"POST /", rpc(string(PushCreate), `{"taskId":"T","url":"u","config":{"url":"SECRET"}}`), CodeInvalidParams, "webhook is named twice", nil},
 		{"POST /", rpc(string(PushCreate), `{"taskId":"T"}`), CodeInvalidParams, "needs a url", nil},
 		{"POST /", rpc("x/y", `{"id":"T","taskId":"SECRET"}`), CodeInvalidParams, "named twice", nil},
@@ -288,7 +302,7 @@ func TestAHeldCallIsSentAsItWasStored(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantJSON(t, string(readBody(upstream(t, held.Unattended("c1")))), `{"jsonrpc":"2.0","id":"c1","method":"SendMessage","params":`+string(q.params().JSON())+`}`)
+	wantJSON(t, string(readBody(upstream(t, held.Unattended("c1")))), `{"jsonrpc":"2.0","id":"c1","method":"SendMessage","params":`+string(q.paramsAsWritten())+`}`)
 	e := q.Clone()
 	if e.DropBody(); e.message != nil || e.rest != nil || string(e.id) != "7" {
 		t.Errorf("the envelope is %+v", e)

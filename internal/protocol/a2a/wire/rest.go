@@ -17,24 +17,31 @@ func restPath(op Op, d Dialect) string {
 	return operations[op].path
 }
 
-// route finds the operation of a REST request. /v1/... is 0.3 unless the caller
-// says 1.0, where it is the tenant "v1".
-func (q *Request) route(verb, path string, v1 bool) {
-	path = strings.TrimSuffix(path, "/")
+// oldCardPath is where A2A 0.2 had the extended card. Python 0.3 clients still get it there.
+const oldCardPath = "/agent/authenticatedExtendedCard"
+
+// route finds the operation of a REST request. A path under /v1 is 0.3, unless the
+// caller says that it speaks 1.0: then v1 is a tenant.
+func (q *Request) route(verb, path string, says10 bool) {
 	q.verb = verb
-	if rest, ok := strings.CutPrefix(path, "/v1/"); ok && !v1 {
+	rest, underV1 := strings.CutPrefix(path, "/v1/")
+	switch {
+	case verb == http.MethodGet && path == oldCardPath:
+		q.Op, q.Dialect, q.client.fetch = ExtendedCard, REST03, false
+	case underV1 && !says10:
 		q.Dialect = REST03
 		q.match("/" + rest)
-	} else if !q.match(path) {
-		if tenant, rest, ok := strings.Cut(strings.TrimPrefix(path, "/"), "/"); ok && q.match("/"+rest) {
+	case !q.match(path):
+		if tenant, rest := cutSegment(path); rest != "" && q.match(rest) {
 			q.path.tenant = unescape(tenant)
 		}
 	}
 	q.Tenant = q.path.tenant
 }
 
+// match sets the operation and the ids if the path is that of an operation.
 func (q *Request) match(path string) bool {
-	// Get comes after Subscribe, whose path it would take for an id.
+	// Get comes after Subscribe, or it would take "ID:subscribe" for a task's id.
 	for _, op := range [...]Op{Send, Stream, Subscribe, Cancel, Get, List, PushCreate, PushGet, PushList, PushDelete, ExtendedCard} {
 		// The specification has Subscribe as a GET in one place and a POST in another.
 		if q.verb != operations[op].verb && (op != Subscribe || q.verb != http.MethodGet) {
@@ -55,9 +62,10 @@ func matchPath(pattern, path string) (found names, ok bool) {
 		have, path = cutSegment(path)
 		if action, isTask := strings.CutPrefix(want, "{task}"); isTask {
 			id, ok := strings.CutSuffix(have, action)
-			if found.task = unescape(id); !ok || id == "" {
+			if !ok || id == "" {
 				return found, false
 			}
+			found.task = unescape(id)
 		} else if want == "{config}" {
 			found.config = unescape(have)
 		} else if want != have {
@@ -105,9 +113,18 @@ func (q *Request) decodeREST(r *http.Request, body []byte, depth int) (*node, er
 	params := object()
 	if r.Method == http.MethodPost && len(body) > 0 {
 		var err error
-		if params, err = parseBody(r, body, depth); err != nil || !params.Is('{') {
+		params, err = parseBody(r, body, depth)
+		if err != nil || !params.Is('{') {
 			return params, err
 		}
+	}
+	// Copilot Studio posts JSON-RPC calls to /v1/message:stream, whatever their method.
+	if q.Op.Sends() && params.Get("jsonrpc") != nil && params.Get("method") != nil {
+		if q.path.tenant == "v1" {
+			q.path.tenant = ""
+		}
+		q.Binding, q.Op, q.Tenant, q.Dialect = JSONRPC, "", q.path.tenant, rpcDialect(r)
+		return q.readEnvelope(params)
 	}
 	if r.URL.RawQuery == "" {
 		return params, nil
@@ -121,7 +138,7 @@ func (q *Request) decodeREST(r *http.Request, body []byte, depth int) (*node, er
 // readQuery adds to params the query parameters that are fields of the operation.
 // Any other is left behind: it may be the caller's API key.
 func (q *Request) readQuery(query url.Values, params *node) error {
-	s := schemas[q.Dialect].params[q.Op]
+	s := paramShape(q.Op, q.Dialect)
 	for name, values := range query {
 		i, _ := s.find(name)
 		if i < 0 || s[i].role != roleTenant && q.verb == http.MethodPost {
@@ -151,16 +168,16 @@ func (q *Request) readQuery(query url.Values, params *node) error {
 	return nil
 }
 
-// restTarget sets the verb and URL of a REST request to the agent.
-func (q *Request) restTarget(out *http.Request) error {
+// restCall sets the verb and URL of a REST request to the agent, and returns its body, if it has one.
+func (q *Request) restCall(out *http.Request, op Op, d Dialect, params *node) ([]byte, error) {
 	if !q.fitsInPath() {
-		return errUnsafeSegment
+		return nil, errUnsafeSegment
 	}
-	path := restPath(q.Op, q.Dialect)
-	// Escaping leaves no brace in an id, so neither is replaced twice.
+	path := restPath(op, d)
+	// Escaping leaves no brace in an id, so an id cannot be taken for the other placeholder.
 	path = strings.Replace(path, "{task}", url.PathEscape(q.TaskID), 1)
-	path = strings.Replace(path, "{config}", url.PathEscape(q.ConfigID), 1)
-	if q.Dialect == REST03 {
+	path = strings.Replace(path, "{config}", url.PathEscape(q.configID(d)), 1)
+	if d == REST03 {
 		path = "/v1" + path
 	} else if q.Tenant != "" {
 		path = "/" + url.PathEscape(q.Tenant) + path
@@ -169,16 +186,22 @@ func (q *Request) restTarget(out *http.Request) error {
 	u.RawPath = strings.TrimSuffix(u.EscapedPath(), "/") + path
 	u.Path = unescape(u.RawPath)
 
-	out.Method = operations[q.Op].verb
-	if q.Op == Subscribe && q.verb == http.MethodGet {
+	out.Method = operations[op].verb
+	if op == Subscribe && q.verb == http.MethodGet {
 		out.Method = http.MethodGet
 	}
-	if out.Method != http.MethodPost && q.rest != nil && q.rest.First() != nil {
+	if out.Method == http.MethodPost {
+		return params.JSON(), nil
+	}
+	for _, inPath := range [...]string{"tenant", "id", "taskId", "name", "parent", "configId"} {
+		params.Take(inPath)
+	}
+	if params.First() != nil {
 		query := u.Query()
-		for c := range q.rest.Children() {
+		for c := range params.Children() {
 			query.Set(c.Name(), c.Text())
 		}
 		u.RawQuery = query.Encode()
 	}
-	return nil
+	return nil, nil
 }

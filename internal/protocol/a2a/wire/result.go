@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 )
 
 // decode reads a JSON body, or the data of one event of a stream.
@@ -19,9 +18,10 @@ func (r *Reply) decode(data []byte) (*Event, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the reply: %w", err)
 	}
+	// On REST an error has no envelope. It is {"error": {...}} in 1.0 and {"message": "..."} in 0.3.
 	result, failure := n, n.Get("error")
 	switch {
-	case r.binding == JSONRPC:
+	case r.from.binding == JSONRPC:
 		result = n.Get("result")
 	case failure.Is('{') && bareKind(n) == KindOther, n.Get("message").Is('"') && bareKind(n) == KindOther:
 		result, failure = nil, n
@@ -37,102 +37,74 @@ func (r *Reply) decode(data []byte) (*Event, error) {
 	return r.result(result)
 }
 
-// agentError makes an event of the agent's error, which keeps its binding's form.
-func (r *Reply) agentError(body *node) (*Event, error) {
-	e := &Event{Kind: KindError, Dialect: r.dialect, body: body}
-	if r.resp.StatusCode >= http.StatusBadRequest {
-		e.Status = r.resp.StatusCode
-	}
-	about := body
-	if r.binding == REST && body.Get("error").Is('{') {
-		about = body.Get("error")
-	}
-	code, _ := strconv.Atoi(about.Get("code").Text())
-	is := func(form errorForm) bool {
-		switch r.binding {
-		case GRPC:
-			return code == int(form.grpc)
-		case REST:
-			return code == form.rpc || code == form.http || e.Status == form.http
-		}
-		return code == form.rpc
-	}
-	// Passed on, these would tell the caller that its own token is bad.
-	for _, status := range [...]int{http.StatusUnauthorized, http.StatusForbidden} {
-		if is((&Fault{Status: status}).form()) {
-			return nil, fmt.Errorf("%w: error code %d", ErrCredential, code)
-		}
-	}
-	if is(codeForms[CodeTaskNotFound]) {
-		e.code = CodeTaskNotFound
-	}
-	if r.binding == REST && e.Status == 0 {
-		e.Status = http.StatusInternalServerError // should it come before a stream has started
-		if code >= http.StatusBadRequest && code < 600 {
-			e.Status = code
-		}
-	}
-	return e, nil
-}
-
 // result makes an event of what the operation returned.
 func (r *Reply) result(n *node) (*Event, error) {
-	d := r.dialect
 	switch r.op {
 	case Send, Stream, Subscribe, Get, Cancel:
-		e, err := decodeEvent(n, d)
-		if err == nil && e.Kind != KindTask && !r.op.Streams() && (r.op != Send || e.Kind != KindMessage) {
+		e, err := decodeEvent(n, r.from)
+		if err != nil {
+			return nil, err
+		}
+		if fits := e.Kind == KindTask || r.op.Streams() || r.op == Send && e.Kind == KindMessage; !fits {
 			return nil, errors.New("the result is of a kind that this operation does not return")
 		}
-		return e, err
+		if r.noHistory && e.Kind == KindTask {
+			e.body.Take("history")
+		}
+		return e, nil
 	case PushCreate, PushGet, PushList:
 		return r.configs(n)
 	case PushDelete:
-		return &Event{Kind: KindEmpty, Dialect: d}, nil
+		return &Event{Kind: KindEmpty}, nil
 	case ExtendedCard:
 		if !n.Is('{') {
 			return nil, errors.New("the result is not a card")
 		}
-		return &Event{Kind: KindCard, Dialect: d, Card: n.JSON()}, nil
+		return &Event{Kind: KindCard, Card: n.JSON()}, nil
 	}
-	return extensionResult(n, d)
+	return extensionResult(n, r.from)
 }
 
 // extensionResult reads a task, message or update as such, so that it is labelled
 // and its ids are checked whichever method returned it.
-func extensionResult(n *node, d Dialect) (*Event, error) {
+func extensionResult(n *node, from form) (*Event, error) {
 	if n == nil {
 		return nil, errors.New("the reply has no result")
 	}
 	isEvent := bareKind(n) == KindTask || bareKind(n) != KindOther && n.Get("kind") != nil
 	for c := range n.Children() {
-		if i, _ := wrapperShape.find(c.Name()); i >= 0 && c.Is('{') {
-			isEvent = true
-		}
+		isEvent = isEvent || isWrapperKey(c) && c.Is('{')
 	}
 	if isEvent {
-		return decodeEvent(n, d)
+		return decodeEvent(n, from)
 	}
-	e := &Event{Kind: KindOther, Dialect: d, body: n}
+	e := &Event{Kind: KindOther, from: from, body: n}
 	if !n.Is('{') {
 		return e, nil
 	}
-	return e, e.read()
-}
-
-func (r *Reply) configs(n *node) (*Event, error) {
-	s := schemas[r.dialect]
-	if r.op != PushList {
-		n = array(member("", cmp.Or(n, boolean("", false))))
-	}
-	if !n.Is('{') { // JSONRPC03 returns a bare array, and Go's is null when it is empty
-		n = object(member("configs", n))
-	}
-	if err := s.configs.check(n); err != nil {
+	if err := eventShapes[KindOther].check(n); err != nil {
 		return nil, err
 	}
-	e := &Event{Kind: KindPushConfigs, Dialect: r.dialect, body: object(member("nextPageToken", n.Get("nextPageToken")))}
-	for c := range n.Get("configs").Children() {
+	return e, e.read(roleResult)
+}
+
+// configs reads one push configuration, or a page of them.
+func (r *Reply) configs(n *node) (*Event, error) {
+	page := n
+	switch {
+	case r.agentOp != PushList && n == nil:
+		return nil, errors.New("the reply has no result")
+	case r.agentOp != PushList:
+		page = object(member("configs", array(member("", n))))
+	case !n.Is('{'): // JSONRPC03 returns a bare array, and Go's is null when it is empty
+		page = object(member("configs", n))
+	}
+	if err := configPageShape.check(page); err != nil {
+		return nil, err
+	}
+	e := &Event{Kind: KindPushConfigs, from: r.from, body: object(member("nextPageToken", page.Get("nextPageToken")))}
+	for c := range page.Get("configs").Children() {
+		e.nestedConfig = e.nestedConfig || r.from.dialect == V1 && c.Get("pushNotificationConfig") != nil
 		var found names
 		if err := found.lift(c); err != nil {
 			return nil, err

@@ -12,24 +12,34 @@ import (
 	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
-// A role is what a value means, whatever the dialect calls it.
+// A role says what a node means. The shapes give each node that they describe its role.
 type role = jsontree.Tag
 
 const (
-	roleUnknown role = iota // no shape describes it: it passes through
-	roleKnown
-	roleNull // a known field that is null, which is the same as absent
-	roleTag  // kind or state: hopguard acts on its value
+	roleUnknown   role = iota // no shape describes it, and it passes through
+	roleKnown                 // a shape describes it, but hopguard does nothing with it
+	roleNull                  // a known field that is null, which is the same as absent
+	roleDecisive              // a kind or a state: hopguard acts on it, so cleaning must not change it
+	roleText                  // of a text part
+	roleBytes                 // of a file part, in base64
+	roleMetadata              // a metadata object
+	roleOwn                   // a member of metadata that hopguard wrote
+	roleAsWritten             // see keepAsWritten
+	rolePush                  // a push configuration, or an object inside one
+
+	// The objects of A2A that dialects spell differently.
+	roleParams
+	roleConfiguration
 	roleMessage
 	roleArtifact
 	rolePart
-	roleText  // of a text part
-	roleBytes // of a file part, in base64
-	roleMetadata
-	roleOwn  // written by hopguard
-	rolePush // a push configuration, or an object inside one
+	roleStatus
+	roleTaskObject
+	roleStatusUpdate
+	roleArtifactUpdate
+	roleResult // of an extension's method
 
-	// The roles from here on are strings that name something.
+	// The roles from here on are strings that name something: see isName.
 	roleTask
 	roleContext
 	roleReference // another task
@@ -42,9 +52,12 @@ const (
 	roleCredentials
 )
 
+// isName reports whether n names a task, a context, a tenant or a part of a webhook.
+func isName(n *node) bool { return n != nil && n.Tag >= roleTask }
+
 // A field is one member of an A2A object.
 type field struct {
-	spellings []string      // the dialect's own first; then those that some parser also takes
+	spellings []string      // that of A2A 1.0 first, and then those that some parser also takes
 	kind      jsontext.Kind // 't' for either boolean, 0 for any
 	list      bool          // an array, whose elements the rest describes
 	role      role
@@ -95,13 +108,13 @@ func (s shape) find(name string) (index int, legal bool) {
 	return -1, false
 }
 
-// A shapeError names a field by the table's spelling, never by the input's.
+// A shapeError names a field by the table's spelling, so that it quotes nothing of the input.
 type shapeError struct{ path, problem string }
 
 func (e *shapeError) Error() string { return e.path + " " + e.problem }
 
-// check gives each known member of n its role and the dialect's own spelling,
-// and drops those that are null.
+// check gives each known member of n its role and its first spelling, and drops
+// those that are null. Only data may be null, since any JSON value is data.
 func (s shape) check(n *node) error {
 	if err := n.Open(); err != nil {
 		return err
@@ -136,6 +149,7 @@ func (s shape) check(n *node) error {
 	return nil
 }
 
+// within puts the name of the enclosing field in front of an error's path.
 func within(name string, err error) error {
 	if e, ok := errors.AsType[*shapeError](err); ok {
 		e.path = strings.TrimSuffix(name+"."+e.path, ".")
@@ -205,7 +219,7 @@ func checkPart(n *node) error {
 		}
 	}
 	file := n.Get("file")
-	if contents > 1 || file.Tagged(roleBytes) != nil && fileURL(file) != nil {
+	if contents > 1 || file.Tagged(roleBytes) != nil && file.Get("uri") != nil {
 		return &shapeError{problem: "has a part with two contents"}
 	}
 	if file != nil && (n.Get("mediaType") != nil || n.Get("filename") != nil) {
@@ -218,7 +232,7 @@ func checkPart(n *node) error {
 		return &shapeError{problem: "has a part whose kind is not that of its content"}
 	}
 	if kind != "data" {
-		n.Take("data") // null is a value of data only where it stands alone
+		n.Take("data") // it is null, and beside other content that means absent
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func TestAnEndlessEventIsCutOff(t *testing.T) {
 func TestFaultsInStreams(t *testing.T) {
 	f := &Fault{Code: CodeTaskNotFound}
 	for _, b := range []Binding{JSONRPC, REST, GRPC} {
-		for _, before := range [][]*Event{nil, {NewTask(V1, "T", "C", StateWorking, nil)}} {
+		for _, before := range [][]*Event{nil, {NewTask("T", "C", StateWorking, nil)}} {
 			q, rec := call(b, V1, Subscribe), httptest.NewRecorder()
 			w := NewWriter(rec, q)
 			for _, e := range before {
@@ -84,7 +84,7 @@ func TestFaultsInStreams(t *testing.T) {
 				}
 			}
 			w.Fail(f)
-			if w.Send(NewTask(V1, "T", "C", StateWorking, nil)) == nil {
+			if w.Send(NewTask("T", "C", StateWorking, nil)) == nil {
 				t.Errorf("%v: an event followed the error", b)
 			}
 			w.Close()

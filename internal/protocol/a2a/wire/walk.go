@@ -7,32 +7,34 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// What an agent wrote is reached at three levels, each with its own Strings and
-// DropMetadata: the Event, each Container in it, and each Part in those. Together
-// with Part.Text and Part.Base64 they cover every string exactly once.
+// What an agent wrote is reached at three levels: the Event, each Container in
+// it, and each Part in those. Each level has its own Strings and its own
+// metadata. Together with Part.Text and Part.Base64 they cover every string.
 
 // Containers yields each message and artifact in the event.
 func (e *Event) Containers() iter.Seq[Container] {
-	return func(yield func(Container) bool) { e.containers(e.body, yield) }
+	return func(yield func(Container) bool) { containers(e.body, false, yield) }
 }
 
-func (e *Event) containers(n *node, yield func(Container) bool) bool {
+func containers(n *node, inHistory bool, yield func(Container) bool) bool {
 	if isContainer(n) {
-		return yield(Container{scope{n, e.Dialect}})
+		return yield(Container{scope{n}, inHistory})
 	}
 	for c := range n.Children() {
-		if c.Tag != roleUnknown && !e.containers(c, yield) {
+		if c.Tag != roleUnknown && !containers(c, inHistory || c.Name() == "history", yield) {
 			return false
 		}
 	}
 	return true
 }
 
-func isContainer(n *node) bool { return n.Is('{') && (n.Tag == roleMessage || n.Tag == roleArtifact) }
+func isContainer(n *node) bool {
+	return n.Is('{') && (n.Tag == roleMessage || n.Tag == roleArtifact || n.Tag == roleResult)
+}
 
-// Strings is Container.Strings for all that is outside the event's containers, such
-// as a task's metadata, unknown fields, and an error's message and details.
-// It does not cover Card.
+// Strings does what Container.Strings does, for all that is outside the event's
+// containers: a task's metadata, unknown fields, and an error's message and
+// details. It does not cover Card.
 func (e *Event) Strings(clean func(string) string) error {
 	for _, c := range e.Configs {
 		if clean(c.ID) != c.ID {
@@ -50,11 +52,23 @@ func (e *Event) Strings(clean func(string) string) error {
 	return cleanNode(e.body, clean)
 }
 
-// DropMetadata is Container.DropMetadata for the metadata of a task or update.
-func (e *Event) DropMetadata(drop func(key string) bool) {
-	if !isContainer(e.body) {
-		scope{n: e.body}.DropMetadata(drop)
+// own returns the scope of a task or an update. A Message has none: it is a Container.
+func (e *Event) own() scope {
+	if isContainer(e.body) {
+		return scope{}
 	}
+	return scope{e.body}
+}
+
+// Metadata returns a member of the metadata of a task or an update, or nil.
+func (e *Event) Metadata(key string) jsontext.Value { return e.own().Metadata(key) }
+
+// SetMetadata sets a member of the metadata of a task or an update.
+func (e *Event) SetMetadata(key string, value jsontext.Value) { e.own().SetMetadata(key, value) }
+
+// DropMetadata removes members from the metadata of a task or an update.
+func (e *Event) DropMetadata(drop func(key string, value jsontext.Value) bool) {
+	e.own().DropMetadata(drop)
 }
 
 // SetChunk sets the flags of an artifact update.
@@ -64,109 +78,144 @@ func (e *Event) SetChunk(appends, last bool) {
 	e.body.Set(boolean("lastChunk", last))
 }
 
-// A scope is a container or a part.
-type scope struct {
-	n       *node
-	dialect Dialect
+// OnlyText reports whether an artifact update says nothing but its ids, its
+// flags and the text of its parts.
+func (e *Event) OnlyText() bool { return e.wrapper.First() == nil && onlyText(e.body) }
+
+func onlyText(n *node) bool {
+	for c := range n.Children() {
+		switch c.Name() {
+		case "taskId", "contextId", "artifactId", "append", "lastChunk", "text", "kind":
+		case "artifact", "parts", "":
+			if !onlyText(c) {
+				return false
+			}
+		default:
+			if !isEmpty(c) && (c.Name() != "mediaType" || c.Text() != impliedTypes[PartText]) {
+				return false
+			}
+		}
+	}
+	return true
 }
+
+// A scope is an object that has metadata.
+type scope struct{ n *node }
 
 // Strings replaces each string and key by what clean returns for it, in unknown
 // fields, data and metadata too. It leaves out a container's parts, a part's Text
 // and Base64, and labels.
 //
-// A member whose key clean would change is dropped, since the clean key could
-// be "parts" or "adk_type"; only inside a data or metadata value is it renamed.
-// It is an error if clean changes a task or context id, a kind or a state,
-// which hopguard has acted on, or makes two keys equal.
+// A member whose key clean would change is dropped, because the clean key could
+// be "parts" or "adk_type". Only inside a value of data or metadata is it renamed.
+// It is an error if clean makes two keys equal, or if it changes a task or context
+// id, a kind or a state, because hopguard has already acted on those.
 func (s scope) Strings(clean func(string) string) error { return cleanNode(s.n, clean) }
 
-// DropMetadata removes the members of its metadata for which drop is true.
-func (s scope) DropMetadata(drop func(key string) bool) {
-	if metadata := s.n.Tagged(roleMetadata); metadata != nil {
-		metadata.Remove(func(c *node) bool { return drop(c.Name()) })
-	}
+// Metadata returns a member of the metadata, or nil.
+func (s scope) Metadata(key string) jsontext.Value { return valueOf(s.n.Tagged(roleMetadata).Get(key)) }
+
+// SetMetadata sets a member of the metadata. value must be valid JSON on one
+// line, and must not be changed afterwards.
+func (s scope) SetMetadata(key string, value jsontext.Value) {
+	metadataOf(s.n).Set(literal(key, value))
 }
 
-// Label sets a member of its metadata. The key must need no escaping, and value
-// must be valid JSON on one line that is not changed afterwards.
-// REST03 clients may not know a part's metadata: label the container there.
+// DropMetadata removes the members of the metadata for which drop is true.
+func (s scope) DropMetadata(drop func(key string, value jsontext.Value) bool) {
+	s.n.Tagged(roleMetadata).Remove(func(c *node) bool { return drop(c.Name(), valueOf(c)) })
+}
+
+// Label is SetMetadata for what hopguard says about the content. Strings leaves
+// it alone, and in REST03 a part's label is moved to its container.
 func (s scope) Label(key string, value jsontext.Value) {
-	metadata := s.n.Tagged(roleMetadata)
+	metadataOf(s.n).Set(literal(key, value).As(roleOwn))
+}
+
+// metadataOf returns n's metadata, which it adds if there is none.
+func metadataOf(n *node) *node {
+	metadata := n.Tagged(roleMetadata)
 	if metadata == nil {
-		metadata = member("metadata", object()).As(roleMetadata)
-		s.n.Set(metadata)
+		metadata = object().As(roleMetadata)
+		metadata.Rename("metadata")
+		n.Set(metadata)
 	}
-	metadata.Set(literal(key, value).As(roleOwn))
+	return metadata
 }
 
 var errDirtyID = errors.New("an id, kind or state holds text that would have to be removed")
 
-func cleanNode(n *node, f func(string) string) (err error) {
-	switch {
-	case n.Kind() == '"':
-		before := n.Text()
-		if after := f(before); after != before {
-			if n.Tag == roleTag || n.Tag >= roleTask {
-				return errDirtyID
-			}
-			n.SetText(after)
+func cleanNode(n *node, clean func(string) string) error {
+	if n.Tag == roleDecisive && n.Is('"') || isName(n) {
+		if clean(n.Text()) != n.Text() {
+			return errDirtyID
 		}
-	case n.Raw() != nil:
-		return n.RewriteStrings(f)
-	default:
-		n.Remove(func(c *node) bool {
-			if err != nil || isContainer(c) || c.Tag == rolePart || c.Tag == roleText || c.Tag == roleBytes || c.Tag == roleOwn {
-				return false
-			}
-			if c.Tag == roleUnknown && n.Kind() == '{' && f(c.Name()) != c.Name() {
-				return true
-			}
-			err = cleanNode(c, f)
-			return false
-		})
+		return nil
 	}
-	return err
+	if n.Raw() != nil {
+		return n.RewriteStrings(clean)
+	}
+	if n.Is('{') {
+		n.Remove(func(c *node) bool { return c.Tag == roleUnknown && clean(c.Name()) != c.Name() })
+	}
+	for c := range n.Children() {
+		if isContainer(c) || c.Tag == rolePart || c.Tag == roleText || c.Tag == roleBytes || c.Tag == roleOwn {
+			continue
+		}
+		if err := cleanNode(c, clean); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// A Container is a message or an artifact: what has parts. The result of an
+// A Container is what has parts: a message or an artifact. The result of an
 // extension's method counts as a message.
-type Container struct{ scope }
+type Container struct {
+	scope
+	inHistory bool
+}
 
-// IsArtifact reports whether h is an artifact rather than a message.
-func (h Container) IsArtifact() bool { return h.n != nil && h.n.Tag == roleArtifact }
+// IsArtifact reports whether c is an artifact rather than a message.
+func (c Container) IsArtifact() bool { return c.n != nil && c.n.Tag == roleArtifact }
+
+// InHistory reports whether c is a message in a task's history.
+func (c Container) InHistory() bool { return c.inHistory }
 
 // ID returns the id of an artifact or message.
-func (h Container) ID() string {
-	if h.IsArtifact() {
-		return h.n.Get("artifactId").Text()
+func (c Container) ID() string {
+	if c.IsArtifact() {
+		return c.n.Get("artifactId").Text()
 	}
-	return h.n.Get("messageId").Text()
+	return c.n.Get("messageId").Text()
 }
 
-func (h Container) partsName() string {
-	if h.IsArtifact() {
-		return "parts"
+// AttributeToAgent sets a message's role to agent, if it names any other.
+func (c Container) AttributeToAgent() {
+	if author := c.n.Get("role"); c.n.Tag == roleMessage && author != nil && author.Text() != authorAgent {
+		author.SetText(authorAgent)
+		c.n.Tagged(roleAsWritten).Take("role")
 	}
-	return partsName(h.dialect)
 }
 
 // Parts yields the parts in order.
-func (h Container) Parts() iter.Seq[Part] {
+func (c Container) Parts() iter.Seq[Part] {
 	return func(yield func(Part) bool) {
-		for n := range h.n.Get(h.partsName()).Children() {
-			if !yield(Part{scope{n, h.dialect}}) {
+		for n := range c.n.Get("parts").Children() {
+			if !yield(Part{scope{n}}) {
 				return
 			}
 		}
 	}
 }
 
-// SetParts replaces the parts. Each must be new or this container's own, and be
-// given once. Some clients refuse a container with none.
-func (h Container) SetParts(parts ...Part) {
+// SetParts replaces the parts. Each must be new or this container's own, and be given once.
+func (c Container) SetParts(parts ...Part) {
 	nodes := make([]*node, len(parts))
 	for i, p := range parts {
 		nodes[i] = p.n
 	}
-	h.n.Set(member(h.partsName(), array(nodes...)))
+	list := array(nodes...)
+	list.Rename("parts")
+	c.n.Set(list)
 }

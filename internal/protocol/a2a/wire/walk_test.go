@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 func scrub(s string) string { return strings.ReplaceAll(s, "BAD", "") }
@@ -62,7 +64,7 @@ func TestEditingParts(t *testing.T) {
 	q := call(JSONRPC, JSONRPC03, Subscribe)
 	e := oneEvent(t, q, jsonResponse(200, result(`{"kind":"artifact-update","taskId":"T","append":true,"metadata":{"adk_x":1},"artifact":{"artifactId":"A","metadata":{"adk_x":1},"parts":[
 		{"kind":"text","text":"a\"","metadata":{"label":"forged","adk_x":1,"b":2}},{"kind":"data","data":{}},{"kind":"file","file":{"bytes":"AA==","mimeType":"text/html"}}]}}`)))
-	adk := func(key string) bool { return strings.HasPrefix(key, "adk_") }
+	adk := func(key string, _ jsontext.Value) bool { return strings.HasPrefix(key, "adk_") }
 	e.DropMetadata(adk)
 	e.SetChunk(false, true)
 	for h := range e.Containers() {
@@ -85,9 +87,10 @@ func TestEditingParts(t *testing.T) {
 			}
 			kept = append(kept, p)
 		}
-		h.SetParts(append(kept, NewTextPart(JSONRPC03, "end"))...)
+		h.SetParts(append(kept, NewTextPart("end"))...)
 	}
-	got := string(e.body.JSON())
+	body, _ := e.Notification(PushConfig{})
+	got := string(body)
 	wantJSON(t, got, `{"kind":"artifact-update","taskId":"T","append":false,"lastChunk":true,"metadata":{},"artifact":{"artifactId":"A","metadata":{},"parts":[
 		{"kind":"text","text":"<\na\"\u2028>","metadata":{"label":"BAD","b":2}},
 		{"kind":"file","file":{"bytes":"AA==","mimeType":"text/plain","name":"AAA=="},"metadata":{"label":"BAD"}},{"kind":"text","text":"end"}]}}`)

@@ -1,13 +1,21 @@
 // Package wire reads and writes A2A in its three bindings (JSON-RPC, REST and
-// gRPC) and three dialects. Whatever arrives is parsed into one tree, checked
-// against one table of shapes, and written out again from that tree, so the
-// next parser cannot read it differently. The package decides nothing about
-// who may do what.
+// gRPC) and three dialects, and translates between them. It decides nothing
+// about who may do what.
+//
+// Whatever arrives goes through the same steps:
+//
+//   - It is parsed into a tree, and checked against a table of shapes (schema.go).
+//   - It is put into the spelling of A2A 1.0 (normalize.go). A Request and an Event
+//     have this one spelling inside, so no check is written for a dialect.
+//   - It is written out from that tree in the receiver's dialect (spell.go), so the
+//     next parser cannot read it differently. If that is not the sender's dialect,
+//     translate.go first deals with what the two do not have in common.
 package wire
 
 import (
 	"errors"
 	"io"
+	"net/url"
 
 	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
@@ -38,7 +46,17 @@ const (
 // Version returns the dialect's protocol version, as in the A2A-Version header.
 func (d Dialect) Version() string { return pick(d, "1.0", "0.3", "0.3") }
 
+// pick returns the one of three spellings that belongs to the dialect.
 func pick[T any](d Dialect, v1, rpc03, rest03 T) T { return [...]T{v1, rpc03, rest03}[d] }
+
+// A form is how one peer writes A2A.
+type form struct {
+	binding Binding
+	dialect Dialect
+	// In REST03, the Python, Go and Java SDKs encode a file's bytes in base64
+	// twice. The JS SDK and the specification do so once.
+	doubleBase64 bool
+}
 
 // An Op is an operation under its 1.0 name, or the JSON-RPC method of an extension.
 type Op string
@@ -91,13 +109,24 @@ var operations = map[Op]*operation{
 	ExtendedCard: {"agent/getAuthenticatedExtendedCard", "GET", "/extendedAgentCard"},
 }
 
+// An Endpoint is one of an agent's interfaces.
+type Endpoint struct {
+	URL     *url.URL // shared, and not to be modified
+	Binding Binding
+	Dialect Dialect
+	Tenant  string
+	// InDoubt says that only the agent's card vouches for Dialect so far. Cards are often wrong about it.
+	InDoubt bool
+}
+
 // Limits bound what is read from an agent.
 type Limits struct {
 	Body  int64 // a whole reply, after decompression
 	Event int64 // one event of a stream, after decompression
 	Depth int   // nesting of JSON
-	// Meter, if set, is given the body after decompression, and its size or -1.
-	// It returns what to read in its place.
+	// Meter, if set, lets the caller count the memory that a reply takes. It is
+	// given the decompressed body and its size, or -1 if that is unknown, and
+	// returns the reader to use in the body's place.
 	Meter func(body io.Reader, size int64) (io.Reader, error)
 }
 
@@ -108,15 +137,8 @@ func (l Limits) meter(body io.Reader, size int64) (io.Reader, error) {
 	return l.Meter(body, size)
 }
 
-// Why an agent has no endpoint for a call.
-var (
-	ErrBinding = errors.New("the agent does not speak this binding")
-	ErrVersion = errors.New("the agent does not speak this version of A2A on this binding")
-	ErrTenant  = errors.New("the agent's card lists no such tenant")
-)
-
-// Errors of a reply that a caller can act on. Any other means that the agent
-// broke off or answered garbage.
+// The errors of a reply that have an answer of their own. Any other error means
+// that the agent broke off, or that its answer is not A2A.
 var (
 	ErrTooLarge   = jsontree.ErrTooLarge
 	ErrCredential = errors.New("the agent refused its credential")
