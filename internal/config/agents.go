@@ -30,6 +30,10 @@ func (c *checker) agents() {
 	}
 	for _, name := range c.cfg.Names() {
 		a, key := c.cfg.Agents[name], "agents."+name
+		if a.MCP != nil {
+			c.server("mcp."+name, a)
+			continue
+		}
 		if !nameForm.MatchString(name) {
 			c.fail(key, "%q cannot be an agent's name\nhint: use up to 63 letters (a to z), digits, dashes and underscores", name)
 		}
@@ -50,11 +54,11 @@ func (c *checker) agents() {
 		c.credential(key+".credential", a)
 		// A default of false would let one agent's output set off another's payment.
 		if a.URL != "" && served > 1 && !c.has(key+".side_effects") {
-			c.fail(key, "%s needs side_effects, now that two agents have a url\nhint: write `side_effects: true` if it can pay, send or delete; otherwise false", key)
+			c.fail(key, "%s needs side_effects, now that two agents or servers are served\nhint: write `side_effects: true` if it can pay, send or delete; otherwise false", key)
 		}
 	}
 	if served == 0 {
-		c.fail("agents", "no agent has a url\nhint: add `agents: {NAME: {url: https://...}}`, or run 'hopguard init URL'")
+		c.fail("agents", "no agent has a url\nhint: add `agents: {NAME: {url: https://...}}` or a server under `mcp`, or run 'hopguard init URL'")
 	}
 }
 
@@ -100,21 +104,41 @@ func (c *checker) scopes(key string, scopes []string) {
 }
 
 func (c *checker) edges(key string, a *Agent) {
-	for _, list := range []struct {
-		key   string
-		names []string
-	}{{"may_call", a.MayCall}, {"trusts", a.Trusts}, {"unfenced", a.Unfenced}} {
-		for i, name := range list.names {
-			at, other := item(key+"."+list.key, i), c.cfg.Agents[name]
-			switch {
-			case name == "*" && list.key == "may_call":
-			case other == nil:
-				c.fail(at, "%s.%s: there is no agent %q\nhint: did you mean %q?", key, list.key, name, nearest(name, c.cfg.Names()))
-			case other.URL == "" && list.key == "may_call":
-				c.fail(at, "%s.may_call: %s has no url, so it cannot be called", key, name)
-			}
+	c.refs(key+".trusts", a.Trusts)
+	c.refs(key+".unfenced", a.Unfenced)
+	for i, ref := range a.MayCall {
+		if ref == "*" {
+			continue
+		}
+		at := item(key+".may_call", i)
+		if other := c.ref(at, key+".may_call", ref); other != nil && other.URL == "" {
+			c.fail(at, "%s.may_call: %s has no url, so it cannot be called", key, ref)
 		}
 	}
+}
+
+func (c *checker) refs(key string, refs []string) {
+	for i, ref := range refs {
+		c.ref(item(key, i), key, ref)
+	}
+}
+
+// ref checks the name of an agent, a server or a tool, in the list at key. It
+// returns the agent or the server. Only the server can say which tools it has.
+func (c *checker) ref(at, key, ref string) *Agent {
+	name, tool := SplitRef(ref)
+	other := c.cfg.Agents[name]
+	switch {
+	case other == nil && len(c.cfg.MCP) == 0:
+		c.fail(at, "%s: there is no agent %q\nhint: did you mean %q?", key, name, nearest(name, c.cfg.Names()))
+	case other == nil:
+		c.fail(at, "%s: there is no agent or server %q\nhint: did you mean %q?", key, name, nearest(name, c.cfg.Names()))
+	case name != ref && other.MCP == nil:
+		c.fail(at, "%s: %s is an agent, and only a server has tools", key, name)
+	case name != ref && !ValidToolName(tool):
+		c.fail(at, "%s: %q is not the name of one tool\nhint: write %s for all of them", key, tool, name)
+	}
+	return other
 }
 
 func (c *checker) identity(key string, a *Agent) {
@@ -150,6 +174,8 @@ var (
 	// Headers that say how to read or route the request. A caller who set one
 	// could make the agent run something other than what was checked.
 	framingHeaders = regexp.MustCompile(`^(host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|accept-encoding|baggage|a2a-version|x-(http-)?method(-override)?|x-(original|rewrite)-url|(content|grpc|proxy|hopguard)-.*)$`)
+	// Those that do so in MCP. A caller who set one could join another user's session.
+	mcpHeaders = regexp.MustCompile(`^(accept|last-event-id|mcp-.*)$`)
 	// Headers that hold the caller's credential.
 	credentialHeaders = regexp.MustCompile(`^(authorization|cookie|dpop)$`)
 	// Headers that an agent believes because a proxy is meant to have set them.
@@ -175,9 +201,13 @@ func (c *checker) header(key string, name *string, reserved ...*regexp.Regexp) {
 
 func (c *checker) headers(key string, a *Agent) {
 	h := &a.Headers
-	c.header(key+".subject", &h.Subject, framingHeaders, credentialHeaders)
+	framing := []*regexp.Regexp{framingHeaders, credentialHeaders}
+	if a.MCP != nil {
+		framing = append(framing, mcpHeaders)
+	}
+	c.header(key+".subject", &h.Subject, framing...)
 	for i, name := range h.Pass {
-		c.header(item(key+".pass", i), &h.Pass[i], framingHeaders, credentialHeaders, forwardingHeaders)
+		c.header(item(key+".pass", i), &h.Pass[i], append(framing, forwardingHeaders)...)
 		if fold(name) == fold(h.Subject) || fold(name) == fold(a.Credential.Header) {
 			c.fail(item(key+".pass", i), "%s.pass: hopguard sets %s itself; passed on, it would let a caller name itself as anyone", key, name)
 		}

@@ -23,7 +23,7 @@ type checker struct {
 
 func finish(src *source, cfg *Config) (*Config, error) {
 	c := &checker{source: src, cfg: cfg, taken: map[string]string{}}
-	for _, step := range []func(){c.tls, c.addresses, c.general, c.limits, c.issuers, c.console, c.agents} {
+	for _, step := range []func(){c.tls, c.addresses, c.general, c.limits, c.issuers, c.console, c.addServers, c.agents} {
 		if c.err != nil {
 			break
 		}
@@ -196,6 +196,7 @@ func (c *checker) period(key string, d *time.Duration, fallback time.Duration) {
 func (c *checker) limits() {
 	l, defaults := &c.cfg.Limits, DefaultLimits()
 	c.period("limits.first_byte", &l.FirstByte, defaults.FirstByte)
+	c.period("limits.session_idle", &l.SessionIdle, defaults.SessionIdle)
 	c.period("limits.read", &l.Read, defaults.Read)
 	c.period("limits.write", &l.Write, defaults.Write)
 	// Raising one of these three must not leave another too small to be met.

@@ -19,7 +19,7 @@ type Config struct {
 	// The URL that callers use, with no trailing slash. It may have a path, and
 	// is never taken from a request. Default: made from Listen.
 	PublicURL string `yaml:"public_url"`
-	// Single is set by `serve --agent`: the one agent is at PublicURL itself.
+	// Single is set by `serve --agent` and `serve --mcp`, whose one target has no name in its URL.
 	Single bool
 
 	TLS TLS `yaml:"tls"`
@@ -47,8 +47,10 @@ type Config struct {
 	Console   Console   `yaml:"console"`
 
 	// Whose tokens are believed. With none, hopguard is its own issuer.
-	Issuers []Issuer          `yaml:"issuers"`
-	Agents  map[string]*Agent `yaml:"agents"`
+	Issuers []Issuer `yaml:"issuers"`
+	// Once loaded, it has the servers too: the two share one set of names.
+	Agents map[string]*Agent  `yaml:"agents"`
+	MCP    map[string]*Server `yaml:"mcp"`
 }
 
 // TLS says how the public address is encrypted: by ACME, by Cert and Key, or
@@ -111,6 +113,11 @@ type Limits struct {
 	// Open streams and open holds, for each subject.
 	Streams int `yaml:"streams"`
 	Holds   int `yaml:"holds"`
+	// MCP sessions of each caller at each server, and processes of each stdio server.
+	Sessions  int `yaml:"sessions"`
+	Processes int `yaml:"processes"`
+	// How long a user's session with a server, or their process, lasts unused.
+	SessionIdle time.Duration `yaml:"session_idle"`
 
 	// Calls a second for each subject. Zero, written `off`, is no limit.
 	Rate float64 `yaml:"rate"`
@@ -135,6 +142,7 @@ func DefaultLimits() Limits {
 		Body: 16 << 20, Event: 16 << 20, Card: 1 << 20, Header: 64 << 10,
 		Memory: 512 << 20, MemoryPerSubject: 128 << 20,
 		JSONDepth: 100, Depth: 5, MessagesPerChain: 200, Streams: 1000, Holds: 100,
+		Sessions: 1000, Processes: 64, SessionIdle: 30 * time.Minute,
 		Rate: 200, Burst: 200, RefusalRate: 50, RefusalBurst: 50,
 		FirstByte: 10 * time.Minute, Read: time.Minute, Write: time.Minute, Drain: 30 * time.Second,
 	}
@@ -195,7 +203,10 @@ type Introspection struct {
 // An Agent is served (it has a URL), calls others (it has an Identity), or both.
 type Agent struct {
 	Name string
+	// MCP is set if this is no agent, but an entry under `mcp`.
+	MCP *Server
 	// The agent's base URL, its endpoint's or its card's, with no trailing slash and no query.
+	// For a server on stdio it is "stdio:NAME", since whatever is served has one.
 	URL string `yaml:"url"`
 	// The query that was written in url. It may have a secret in it, so it is only for dialling.
 	Query string
@@ -219,7 +230,7 @@ type Agent struct {
 	Requires []string `yaml:"requires"`
 	// Scopes that are passed on if the caller has them.
 	Uses []string `yaml:"uses"`
-	// The agents that it may call. "*" leaves it to Rego.
+	// The agents, servers and tools (SERVER/TOOL) that it may call. "*" leaves it to Rego.
 	MayCall []string `yaml:"may_call"`
 	// Agents whose replies it parses with code.
 	Unfenced []string `yaml:"unfenced"`
@@ -242,6 +253,8 @@ type Agent struct {
 	// What it may do for no user. Nil allows no such calls; an empty list allows
 	// those that need no scope.
 	StandingScopes []string `yaml:"standing_scopes"`
+	// It opens an MCP session for each task, so the handle that it opens one with is that task's.
+	OwnSessions bool `yaml:"own_sessions"`
 
 	Identity   Identity   `yaml:"identity"`
 	Headers    Headers    `yaml:"headers"`
@@ -316,4 +329,5 @@ const (
 	ClientCredentials = "client_credentials"
 	Static            = "static"
 	Forward           = "forward"
+	NoCredential      = "none" // of a server on stdio
 )

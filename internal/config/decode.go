@@ -25,17 +25,17 @@ import (
 // the environment cannot add keys.
 type decoder struct {
 	*source
-	file, dir string
-	bursts    map[*float64]*int // where each rate keeps its N
+	file   string
+	bursts map[*float64]*int // where each rate keeps its N
 }
 
 // syntaxError finds the line and the message. It leaves out the name of an unknown
 // anchor, which may be a secret that starts with *.
 var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*?)(?: '.*' referenced)?$`)
 
-func decode(src *source, file, dir string, text []byte, cfg *Config) {
+func decode(src *source, file string, text []byte, cfg *Config) {
 	l := &cfg.Limits
-	d := &decoder{source: src, file: file, dir: dir, bursts: map[*float64]*int{&l.Rate: &l.Burst, &l.RefusalRate: &l.RefusalBurst}}
+	d := &decoder{source: src, file: file, bursts: map[*float64]*int{&l.Rate: &l.Burst, &l.RefusalRate: &l.RefusalBurst}}
 	var first, second yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(text))
 	err := documents.Decode(&first)

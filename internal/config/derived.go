@@ -22,7 +22,7 @@ func (c *Config) PublicHost() string {
 	return u.Hostname()
 }
 
-// Names returns the agents' names in order.
+// Names returns the names of the agents and servers in order.
 func (c *Config) Names() []string { return slices.Sorted(maps.Keys(c.Agents)) }
 
 // TrustedIssuers returns the URLs of the issuers whose users hopguard knows: those listed, or else its own.
@@ -66,6 +66,9 @@ func (c *Config) Secrets() []string {
 	for _, a := range c.Agents {
 		secrets = append(secrets, a.Identity.APIKey, a.Credential.ClientSecret, a.Credential.Value)
 		secrets = append(secrets, a.QuerySecrets()...)
+	}
+	for _, s := range c.MCP {
+		secrets = append(secrets, s.envSecrets()...)
 	}
 	slices.Sort(secrets)
 	return slices.DeleteFunc(slices.Compact(secrets), func(s string) bool { return s == "" })

@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// Flags stand in for a file, for one agent.
+// Flags stand in for a file, for one agent or one MCP server.
 type Flags struct {
 	Agent, Issuer, Audience, Credential string
 	Listen, Admin, PublicURL            string
@@ -18,13 +18,19 @@ type Flags struct {
 	// What the credential mode needs.
 	ClientID, ClientSecret, Value string
 
+	// MCP is a server's URL, in place of Agent.
+	MCP string `json:",omitzero"`
+
 	Data string `json:"-"`
 }
 
-// SingleAgent is the name of the agent that Flags describe.
-const SingleAgent = "agent"
+// The names of the agent, or the server, that Flags describe.
+const (
+	SingleAgent  = "agent"
+	SingleServer = "server"
+)
 
-// ForAgent returns the configuration of `serve --agent`.
+// ForAgent returns the configuration of `serve --agent` or `serve --mcp`.
 func ForAgent(f Flags) (*Config, error) {
 	if f.Data == "" {
 		f.Data = DefaultData
@@ -33,24 +39,27 @@ func ForAgent(f Flags) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	agent := &Agent{URL: f.Agent, Audience: f.Audience, Credential: Credential{
-		Mode: f.Credential, ClientID: f.ClientID, ClientSecret: f.ClientSecret, Value: f.Value,
-	}}
 	cfg := &Config{
 		Single: true, Listen: f.Listen, Admin: f.Admin, PublicURL: f.PublicURL, Data: data,
 		TLS: TLS{Terminated: f.Terminated}, Limits: DefaultLimits(),
-		Agents: map[string]*Agent{SingleAgent: agent},
+	}
+	credential, flag := Credential{Mode: f.Credential, ClientID: f.ClientID, ClientSecret: f.ClientSecret, Value: f.Value}, "--agent"
+	if f.MCP != "" {
+		cfg.MCP, flag = map[string]*Server{SingleServer: {URL: f.MCP, Audience: f.Audience, Credential: credential}}, "--mcp"
+	} else {
+		cfg.Agents = map[string]*Agent{SingleAgent: {URL: f.Agent, Audience: f.Audience, Credential: credential}}
 	}
 	if f.Issuer != "" {
 		cfg.Issuers = []Issuer{{URL: f.Issuer}}
 	}
 	return finish(&source{places: map[string]string{
-		"":                        "--agent",
+		"":                        flag,
 		"listen":                  "--listen",
 		"admin":                   "--admin",
 		"public_url":              "--public-url",
 		"issuers":                 "--issuer",
 		"agents.agent.credential": "--credential",
+		"mcp.server.credential":   "--credential",
 	}}, cfg)
 }
 

@@ -25,9 +25,9 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	src := &source{places: map[string]string{"": path}}
+	src := &source{places: map[string]string{"": path}, dir: dir}
 	cfg := &Config{Data: filepath.Join(dir, DefaultData), Limits: DefaultLimits()}
-	decode(src, path, dir, text, cfg)
+	decode(src, path, text, cfg)
 	return finish(src, cfg)
 }
 
@@ -35,6 +35,7 @@ func Load(path string) (*Config, error) {
 // are paths such as agents.travel.may_call.0.
 type source struct {
 	places map[string]string // "hopguard.yaml:7", or a flag
+	dir    string            // where relative paths start
 	err    error
 }
 

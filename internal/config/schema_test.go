@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"net/netip"
 	"os"
@@ -31,6 +32,7 @@ type schema struct {
 	Minimum     int                `json:"minimum,omitzero"`
 	Items       *schema            `json:"items,omitempty"`
 	Required    []string           `json:"required,omitempty"`
+	AnyOf       []*schema          `json:"anyOf,omitempty"`
 	Names       *schema            `json:"propertyNames,omitempty"`
 	Properties  map[string]*schema `json:"properties,omitempty"`
 	Others      any                `json:"additionalProperties,omitzero"` // false, or a *schema
@@ -42,7 +44,7 @@ func manual(t *testing.T) map[string]string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	sections := map[string]string{"Server": "", "Limits": "limits.", "Issuers": "issuers.", "Agents": "agents."}
+	sections := map[string]string{"Server": "", "Limits": "limits.", "Issuers": "issuers.", "Agents": "agents.", "MCP servers": "mcp."}
 	row := regexp.MustCompile("(?m)^\\| `([a-z_.]+)` \\|.*\\| (.*) \\|$")
 	meanings := map[string]string{}
 	for section := range strings.SplitSeq(string(text), "\n## ") {
@@ -61,7 +63,8 @@ func describe(t *testing.T, meanings map[string]string, key string, typ reflect.
 	}
 	switch {
 	case typ.Kind() == reflect.Map:
-		return &schema{Type: []string{"object"}, Names: &schema{Pattern: nameForm.String()}, Others: describe(t, meanings, key, typ.Elem(), "")}
+		names := map[string]string{"mcp.tools": `^\S{1,128}$`, "mcp.env": variableName.String()}
+		return &schema{Type: []string{"object"}, Names: &schema{Pattern: cmp.Or(names[key], nameForm.String())}, Others: describe(t, meanings, key, typ.Elem(), "")}
 	case typ.Kind() == reflect.Slice:
 		items := describe(t, meanings, key, typ.Elem(), "")
 		s := &schema{Description: items.Description, Type: []string{"array", items.Type[0]}, Items: items}
@@ -79,6 +82,10 @@ func describe(t *testing.T, meanings map[string]string, key string, typ reflect.
 		return s
 	}
 	s := &schema{Description: meanings[key], Type: []string{"string"}, Enum: strings.Fields(tag.Get("oneof"))}
+	if rest, ok := strings.CutPrefix(key, "mcp."); ok && s.Description == "" { // as for an agent, whose keys come first
+		s.Description = meanings["used agents."+rest]
+	}
+	meanings["used "+key] = s.Description
 	if s.Description == "" {
 		t.Errorf("docs/configuration.md does not list %s", key)
 	}
@@ -103,9 +110,12 @@ func describe(t *testing.T, meanings map[string]string, key string, typ reflect.
 func TestSchemaAndManualListEveryKey(t *testing.T) {
 	meanings := manual(t)
 	s := describe(t, meanings, "", reflect.TypeFor[Config](), "")
-	s.Dialect, s.Title, s.Required = "http://json-schema.org/draft-07/schema#", "hopguard.yaml", []string{"agents"}
+	s.Dialect, s.Title = "http://json-schema.org/draft-07/schema#", "hopguard.yaml"
+	s.AnyOf = []*schema{{Required: []string{"agents"}}, {Required: []string{"mcp"}}}
 	for key := range meanings {
-		t.Errorf("docs/configuration.md lists %s, which is no key", key)
+		if !strings.HasPrefix(key, "used ") {
+			t.Errorf("docs/configuration.md lists %s, which is no key", key)
+		}
 	}
 	want, err := json.Marshal(s, json.Deterministic(true), jsontext.WithIndent("  "))
 	if err != nil {
