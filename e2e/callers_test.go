@@ -313,7 +313,8 @@ func TestCallersOfSeveralIssuers(t *testing.T) {
 	}
 
 	p.Run("revoke", "--subject", "alice", "--issuer", partners.URL)
-	fresh := userOf(p, partners, "alice", "shared", "")
+	// A token that is dated a minute ahead stands for the one that she gets a minute from now.
+	fresh := p.Caller("shared", partners.Token(idp.Token{Subject: "alice", Audience: []string{p.AgentURL("shared")}, Ahead: time.Minute}))
 	harness.Eventually(t, "the revocation is seen", func() bool { return !theirs.Send("hello").Succeeded() })
 	shutOut(t, shared, theirs, 403, "authority_ended")
 	letIn(t, shared, fresh)

@@ -52,7 +52,10 @@ func (f File) Active(listed []string) bool {
 		}
 	}
 	types = slices.DeleteFunc(types, isListed)
-	return slices.ContainsFunc(types, isPage) || slices.ContainsFunc(types, isXML) && !(f.hasPlainCharset() && plainXML(f.Head))
+	if slices.ContainsFunc(types, isPage) {
+		return true
+	}
+	return slices.ContainsFunc(types, isXML) && (!f.hasPlainCharset() || !plainXML(f.Head))
 }
 
 // Inert returns f as plain text, which no preview runs. Its bytes are the same.
