@@ -71,7 +71,7 @@ func (c claims) list(path string) []string {
 	return list
 }
 
-// first returns the first of these claims that holds one string or number.
+// first returns the first of these claims that has one string or number.
 func (c claims) first(paths ...string) string {
 	for _, path := range paths {
 		if list := c.list(path); len(list) == 1 {

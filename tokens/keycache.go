@@ -153,7 +153,7 @@ func (k *keyCache) discover(ctx context.Context) (*published, error) {
 		return nil, err
 	}
 	for _, raw := range set.Keys {
-		// Sets also hold keys for encryption, and of kinds not known here.
+		// Keys for encryption, and those of unknown kinds, are skipped.
 		if key, ok := parsePublicKey(p.Issuer, raw); ok {
 			p.keys = append(p.keys, key)
 		}

@@ -37,7 +37,7 @@ const (
 
 var b64 = base64.RawURLEncoding.Strict()
 
-// A Keyring holds hopguard's own keys. It signs tokens, cards and checkpoints,
+// A Keyring has hopguard's own keys. It signs tokens, cards and checkpoints,
 // and is safe for concurrent use.
 type Keyring struct {
 	keys   atomic.Pointer[ownKeys]
@@ -53,8 +53,8 @@ type ownKeys struct {
 	private *ecdsa.PrivateKey
 	kid     string
 	header  string // of the access tokens that private signs, encoded
-	// By encoded access-token header. Nothing else that these keys sign, such as
-	// a card or a checkpoint, can then pass for a token.
+	// public is keyed by the whole encoded header of an access token. A signed card
+	// or checkpoint has another header, so it finds no key and cannot pass for a token.
 	public map[string]*ecdsa.PublicKey
 	jwks   []byte
 }

@@ -19,9 +19,9 @@ type Secrets struct {
 	// Next is published before it signs, so that every replica, and every agent
 	// with a cached key set, already knows it at the moment of rotation.
 	Next []byte `json:"next"`
-	// Retired holds the public halves of earlier keys, newest first.
+	// Retired has the public halves of earlier keys, newest first.
 	Retired [][]byte `json:"retired"`
-	// Withdrawn holds the public halves of keys that may have leaked, newest
+	// Withdrawn has the public halves of keys that may have leaked, newest
 	// first. They verify audit checkpoints and nothing else.
 	Withdrawn [][]byte `json:"withdrawn"`
 }

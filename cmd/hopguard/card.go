@@ -123,16 +123,16 @@ func (a *app) diffCard(ctx context.Context, name string) error {
 	}
 	agent.Refresh(ctx)
 	status := agent.Status()
-	if status.Held == "" && status.Cause != "" {
+	if status.Proposed == "" && status.Cause != "" {
 		return fmt.Errorf("the card of %s fails: %s", name, termtext.Safe(status.Cause))
 	}
-	if err := agent.MarkShown(ctx, status.Held); err != nil {
+	if err := agent.MarkShown(ctx, status.Proposed); err != nil {
 		return err
 	}
 	if a.json {
 		return a.emit(status)
 	}
-	if status.Held == "" {
+	if status.Proposed == "" {
 		fmt.Fprintf(a.stdout, "The card of %s has not changed.\n", name)
 		return nil
 	}
@@ -140,7 +140,7 @@ func (a *app) diffCard(ctx context.Context, name string) error {
 	if status.Cause != "" {
 		fmt.Fprintf(a.stdout, "Note: %s\n", termtext.Safe(status.Cause))
 	}
-	fmt.Fprintf(a.stdout, "This change is held. To take it: hopguard card accept %s\n", name)
+	fmt.Fprintf(a.stdout, "This change waits for you. To take it: hopguard card accept %s\n", name)
 	return nil
 }
 
@@ -160,8 +160,8 @@ func cardAcceptCommand(a *app) *cobra.Command {
 	var decision targets.Acceptance
 	cmd := &cobra.Command{
 		Use:   "accept NAME",
-		Short: "Put an agent's held card in force",
-		Long: `Put an agent's held card in force. It fails if the card has changed again
+		Short: "Put an agent's changed card in force",
+		Long: `Put an agent's changed card in force. It fails if the card has changed again
 since 'hopguard card diff' showed it.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.acceptCard(cmd.Context(), args[0], decision) },
@@ -180,7 +180,7 @@ func (a *app) acceptCard(ctx context.Context, name string, decision targets.Acce
 	}
 	before := agent.Status()
 	decision.By = a.operator()
-	if err := agent.Accept(ctx, decision); errors.Is(err, targets.ErrNothingHeld) {
+	if err := agent.Accept(ctx, decision); errors.Is(err, targets.ErrNothingProposed) {
 		return fmt.Errorf("nothing to accept for %s: %s", name, termtext.Safe(cmp.Or(before.Cause, "its card has not changed")))
 	} else if err != nil {
 		return err

@@ -141,7 +141,7 @@ func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *targets.
 	if status.Cause != "" {
 		c.Problems = append(c.Problems, status.Cause)
 	}
-	if status.Held != "" {
+	if status.Proposed != "" {
 		c.Problems = append(c.Problems, fmt.Sprintf("the card has changed: see `hopguard card diff %s`, then `hopguard card accept %[1]s`", agent.Name))
 	}
 	if card := agent.Card(); card != nil {

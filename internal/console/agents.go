@@ -12,18 +12,18 @@ func (c *console) agents(v *visit) error {
 		Status targets.Status
 		Needs  string
 	}
-	var held, all []row
+	var proposed, all []row
 	for _, a := range c.Agents.All() {
 		r := row{Agent: a, Status: a.Status()}
 		if card := a.Card(); card != nil {
 			r.Needs = card.Describe()
 		}
 		all = append(all, r)
-		if r.Status.Held != "" {
-			held = append(held, r)
+		if r.Status.Proposed != "" {
+			proposed = append(proposed, r)
 		}
 	}
-	return v.render("agents", "Agents", struct{ Held, All []row }{held, all})
+	return v.render("agents", "Agents", struct{ Proposed, All []row }{proposed, all})
 }
 
 func (c *console) acceptCard(v *visit) error {

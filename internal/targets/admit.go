@@ -74,13 +74,14 @@ func (p Presented) user() bool {
 }
 
 // pass returns the scopes of a way through g that suits the caller's credential:
-// one whose scopes it holds, if there is any.
+// one whose scopes it has, if there is any.
 func (c *Card) pass(g gate, p Presented) (needed tokens.Scopes, err error) {
 	err = ErrUnauthenticated
 	for i := range g {
 		w := &g[i]
-		// For a configured caller may_call stands in for the scheme, but it must not
-		// escape the scopes through an API key that it never showed.
+		// A configured caller need not use the card's scheme, since may_call lets it in.
+		// But if the card says "a token with scopes, or an API key", a caller that
+		// showed no key must have the scopes.
 		standsIn := p.Configured && (w.scopes.Len() > 0 || !g.hasScopes())
 		switch {
 		case !standsIn && !p.shows(w.others):
@@ -112,8 +113,9 @@ func (p Presented) shows(schemes []cardverify.Scheme) bool {
 	return true
 }
 
-// believes holds a chain to the card's issuer too, unless the operator lists the
-// user's for this agent: another issuer may give anyone a scope of the same name.
+// believes reports whether w takes a user of p's issuer. If the card names an
+// issuer, a delegated call's user must be from it too, unless the operator lists
+// the agent's issuers. Another issuer may give anyone a scope of the same name.
 func (c *Card) believes(w *way, p Presented) bool {
 	if !w.token.Kind.Token() || slices.Contains(w.issuers, p.Issuer) {
 		return true
@@ -121,8 +123,9 @@ func (c *Card) believes(w *way, p Presented) bool {
 	return p.Configured && (!p.user() || !w.named || len(c.agent.Issuers) > 0)
 }
 
-// gatesOf turns requirements into gates. Those that are only there to make the
-// accepted ones stricter leave the choice of issuer to them, unless they name one.
+// gatesOf turns requirements into gates. extra marks those that come on top of
+// the card's own, such as a skill's. If one of these names no issuer it takes any
+// trusted one, since the card's own gate has already checked the issuer.
 func (a *Agent) gatesOf(requirements []cardverify.Requirement, extra bool) []gate {
 	unnamed := a.defaultIssuers()
 	if extra {
@@ -144,7 +147,7 @@ func (a *Agent) gatesOf(requirements []cardverify.Requirement, extra bool) []gat
 
 func (a *Agent) wayOf(alternative cardverify.Alternative, unnamed []string) way {
 	if len(alternative) == 0 {
-		// A card that asks for nothing is closed all the same.
+		// Even a card that asks for nothing needs a token, unless the agent is anonymous.
 		return way{token: cardverify.Scheme{Kind: cardverify.Bearer}, issuers: unnamed}
 	}
 	var all way

@@ -26,8 +26,8 @@ type Card struct {
 	open     bool // to anonymous callers
 	requires tokens.Scopes
 	gates    []gate
-	accepted []gate   // the gates but for those of a held card
-	scopes   []string // that the agent is granted for its card's sake
+	accepted []gate   // gates, less those that a proposed card adds
+	scopes   []string // the scopes that the card asks for, which the agent is granted
 	places   []identity.KeyPlace
 
 	// What hopguard itself presents to a third party.
@@ -47,8 +47,9 @@ const Uncallable = "nobody can call it yet, as its card asks for a key, password
 	"add a caller with an `identity` and this agent in its `may_call`; " +
 	"or, to let users in by their tokens, give hopguard the agent's key with `credential: {mode: static, value: ...}`"
 
-// newCard takes from held, which may be nil, only what asks more of callers.
-func newCard(a *Agent, source, held *cardverify.Card) *Card {
+// newCard returns the accepted card, source, as it is enforced. If a changed card
+// is proposed, callers must meet its requirements too, and nothing else of it counts.
+func newCard(a *Agent, source, proposed *cardverify.Card) *Card {
 	c := &Card{
 		Digest: source.Digest(), Skills: source.Skills, Provider: source.Provider, Streaming: source.Streaming, Push: source.Push,
 		agent: a, source: source, requires: tokens.NewScopes(a.Requires...), served: map[string]served{},
@@ -65,8 +66,8 @@ func newCard(a *Agent, source, held *cardverify.Card) *Card {
 	}
 	further := slices.Concat(a.skillRequirements(source.Security), a.requirements(source.Unsigned))
 	var stricter []cardverify.Requirement
-	if held != nil {
-		stricter = slices.Concat(a.requirements(held.Security), a.requirements(held.Unsigned))
+	if proposed != nil {
+		stricter = slices.Concat(a.requirements(proposed.Security), a.requirements(proposed.Unsigned))
 	}
 	asks := slices.ContainsFunc(slices.Concat(source.Security.Card, further, stricter), func(r cardverify.Requirement) bool { return !r.Open() })
 	c.open = a.Anonymous && !asks && c.requires.Len() == 0

@@ -50,8 +50,9 @@ func under(endpoint, issuer string) bool {
 		strings.HasPrefix(e.Path+"/", i.Path+"/") && !strings.Contains(e.Path, "..")
 }
 
-// defaultIssuers are believed where the card names none. Among several the
-// operator must choose, or trusting a partner for one agent would open all.
+// defaultIssuers returns the issuers to believe where the card names none. If
+// several are trusted, the operator must list this agent's. Otherwise adding a
+// partner's issuer for one agent would let its users into all of them.
 func (a *Agent) defaultIssuers() []string {
 	if trusted := a.set.cfg.TrustedIssuers(); len(a.Issuers) == 0 && len(trusted) == 1 {
 		return trusted
@@ -60,7 +61,7 @@ func (a *Agent) defaultIssuers() []string {
 }
 
 // namedIssuer returns the trusted issuer that a scheme names, or "" if it leaves
-// the choice to the operator, as one does that names hopguard itself.
+// the choice to the operator. A scheme that names hopguard itself does so too.
 func (a *Agent) namedIssuer(s cardverify.Scheme) (string, error) {
 	named, found := IssuerOf(s), ""
 	for _, issuer := range append(a.set.cfg.TrustedIssuers(), a.set.cfg.PublicURL) {

@@ -15,8 +15,8 @@ import (
 
 const (
 	pinKind = "card"
-	// changedGroup has the pins that were written more than once. Only those are
-	// polled, so that agents whose cards never change cost nothing.
+	// changedGroup is the store group of the pins that were written more than once.
+	// Only those are polled, so that agents whose cards never change cost nothing.
 	changedGroup = "changed"
 
 	// FetchTimeout bounds the fetching of a card and its keys.
@@ -26,7 +26,8 @@ const (
 // A pin is what the store remembers of one agent's card.
 type pin struct {
 	Accepted *sighting `json:"accepted"`
-	Held     *sighting `json:"held,omitempty"`
+	// Proposed is a changed card that waits for the operator. Its stored name is that of format 1.
+	Proposed *sighting `json:"held,omitempty"`
 	// Signed is set once any version was signed. Whoever can replace a card could
 	// otherwise get round its signature by leaving it out.
 	Signed bool `json:"signed"`
@@ -36,8 +37,8 @@ type pin struct {
 	version int64
 }
 
-// A sighting is a card as it came, to be verified again under whichever
-// configuration is in force when it is read.
+// A sighting is a card as the agent served it. It is verified again each time
+// that it is read, since the configuration may have changed.
 type sighting struct {
 	Raw    []byte `json:"raw"`
 	Key    []byte `json:"key,omitempty"`
@@ -57,10 +58,10 @@ func (s *sighting) changesTo(card *cardverify.Card) ([]cardverify.Change, error)
 	return cardverify.Diff(before, card), nil
 }
 
-// Refresh fetches the card. The first is pinned and a later change is held,
-// unless it is harmless. Status tells the outcome.
+// Refresh fetches the card. The first is pinned. A later change waits for the
+// operator, unless it is harmless. Status tells the outcome.
 func (a *Agent) Refresh(ctx context.Context) {
-	// The pin comes first, so that an accepted card is served while its agent hangs.
+	// The pin is read first, so that the accepted card is served even if the fetch hangs.
 	err := a.update(ctx, nil, nil)
 	if err == nil {
 		err = a.fetch(ctx)
@@ -95,15 +96,17 @@ func (a *Agent) fetch(ctx context.Context) error {
 			p.Accepted = seen
 			return a.acceptable(*p, card)
 		case p.Accepted.Digest == seen.Digest && (card.Signature != nil || !p.Signed):
-			p.Held = nil // Shown stays, or an agent could withdraw the change that was read and slip in another
+			// Shown is kept. Otherwise an agent could withdraw the change that the
+			// operator has read, and have another accepted in its place.
+			p.Proposed = nil
 			return nil
 		}
 		changes, err := p.Accepted.changesTo(card)
 		switch {
 		case err == nil && cardverify.Harmless(changes) && a.acceptable(*p, card) == nil:
-			p.Accepted, p.Held = seen, nil
-		case p.Held == nil || p.Held.Digest != seen.Digest:
-			p.Held = seen
+			p.Accepted, p.Proposed = seen, nil
+		case p.Proposed == nil || p.Proposed.Digest != seen.Digest:
+			p.Proposed = seen
 		}
 		return nil
 	})
@@ -119,51 +122,52 @@ func (a *Agent) acceptable(p pin, card *cardverify.Card) error {
 	return a.checkIssuers(card)
 }
 
-// ErrNothingHeld is the answer to accepting a card that has not changed.
-var ErrNothingHeld = errors.New("no change is held")
+// ErrNothingProposed is the answer to accepting a card that has not changed.
+var ErrNothingProposed = errors.New("no change is waiting")
 
-// An Acceptance is an operator's decision to take a held change.
+// An Acceptance is an operator's decision to take a proposed change.
 type Acceptance struct {
-	// Digest is the Status.Held that the operator saw. Empty stands for the one
-	// given to MarkShown or, failing that, for whichever is held.
+	// Digest is the Status.Proposed that the operator saw. Empty stands for the one
+	// given to MarkShown or, failing that, for whichever is proposed.
 	Digest string
 	// Unsigned lets a card that was signed go without a signature.
 	Unsigned bool
 	By       string
 }
 
-// Accept puts the held card in force, and records who did.
+// Accept puts the proposed card in force, and records who did.
 func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
 	now := time.Now()
 	record := &audit.Record{Call: audit.NewID(now), Time: now, Agent: a.Name, Kind: audit.KindAction, Operation: "AcceptCard", Decision: audit.Allow, DecidedBy: d.By}
 	record.Chain = record.Call
 	return a.update(ctx, record, func(p *pin) error {
-		if p.Held == nil {
-			return ErrNothingHeld
+		if p.Proposed == nil {
+			return ErrNothingProposed
 		}
-		// Or an agent could show one change and slip in another.
-		if d.Digest != "" && d.Digest != p.Held.Digest || d.Digest == "" && p.Shown != "" && p.Shown != p.Held.Digest {
+		// Without this, an agent could show the operator one change and have another accepted.
+		if d.Digest != "" && d.Digest != p.Proposed.Digest || d.Digest == "" && p.Shown != "" && p.Shown != p.Proposed.Digest {
 			return fmt.Errorf("the card has changed again since it was shown; see `hopguard card diff %s`", a.Name)
 		}
-		card, err := a.Source.Reverify(p.Held.Raw, p.Held.Key)
+		card, err := a.Source.Reverify(p.Proposed.Raw, p.Proposed.Key)
 		if err != nil {
 			return err
 		}
 		if d.Unsigned {
 			p.Signed = card.Signature != nil
 		}
-		record.Card = p.Held.Digest
-		p.Accepted, p.Held, p.Shown = p.Held, nil, ""
+		record.Card = p.Proposed.Digest
+		p.Accepted, p.Proposed, p.Shown = p.Proposed, nil, ""
 		return a.acceptable(*p, card)
 	})
 }
 
-// RefreshForAccept is Refresh, but holds a later Accept to the change that was waiting before it:
-// that is the one which the log announced, and the agent could answer this fetch with another.
+// RefreshForAccept is Refresh, but a later Accept takes only the change that was
+// waiting before it. That is the one which the log announced to the operator, and
+// the agent could answer this fetch with another.
 func (a *Agent) RefreshForAccept(ctx context.Context) error {
 	err := a.update(ctx, nil, func(p *pin) error {
-		if p.Shown == "" && p.Held != nil {
-			p.Shown = p.Held.Digest
+		if p.Shown == "" && p.Proposed != nil {
+			p.Shown = p.Proposed.Digest
 		}
 		return nil
 	})
@@ -173,7 +177,7 @@ func (a *Agent) RefreshForAccept(ctx context.Context) error {
 	return err
 }
 
-// MarkShown notes which held card the operator has read.
+// MarkShown notes which proposed card the operator has read.
 func (a *Agent) MarkShown(ctx context.Context, digest string) error {
 	return a.update(ctx, nil, func(p *pin) error {
 		p.Shown = digest
@@ -203,10 +207,11 @@ func (a *Agent) update(ctx context.Context, record *audit.Record, edit func(*pin
 		if err := edit(&edited); err != nil || edited == stored {
 			return err
 		}
-		if err := a.writePin(ctx, edited, record); err != nil && !errors.Is(err, store.ErrConflict) {
+		switch err := a.writePin(ctx, edited, record); {
+		case err == nil:
+			edit = nil // the next round only reads it back, and puts it in force
+		case !errors.Is(err, store.ErrConflict):
 			return fmt.Errorf("pinning the card: %w", err)
-		} else if err == nil {
-			edit = nil // read it back
 		}
 	}
 }

@@ -125,7 +125,7 @@ func user(scopes ...string) Presented {
 	return Presented{Issuer: public, Scopes: tokens.NewScopes(scopes...)}
 }
 
-func TestAChangeIsHeldUntilAccepted(t *testing.T) {
+func TestAChangeWaitsUntilAccepted(t *testing.T) {
 	w := newWorld(t, `"description":"one","version":"1"`)
 	a := w.agent("")
 	first := w.expect(a, Verified, "")
@@ -138,17 +138,17 @@ func TestAChangeIsHeldUntilAccepted(t *testing.T) {
 
 	w.publish(`"description":"two","version":"3"`)
 	a = w.agent("")
-	held := w.expect(a, Held, "")
-	if body, _ := a.Card().Served(public); held.Digest != second.Digest || strings.Contains(string(body), `"two"`) || len(held.Changes) != 2 {
-		t.Fatalf("the change is in force after a restart: %+v", held)
+	proposed := w.expect(a, Proposed, "")
+	if body, _ := a.Card().Served(public); proposed.Digest != second.Digest || strings.Contains(string(body), `"two"`) || len(proposed.Changes) != 2 {
+		t.Fatalf("the change is in force after a restart: %+v", proposed)
 	}
-	if err := a.Accept(t.Context(), Acceptance{Digest: held.Held, By: "me"}); err != nil {
+	if err := a.Accept(t.Context(), Acceptance{Digest: proposed.Proposed, By: "me"}); err != nil {
 		t.Fatal(err)
 	}
-	if s := w.expect(a, Verified, ""); s.Digest != held.Held {
+	if s := w.expect(a, Verified, ""); s.Digest != proposed.Proposed {
 		t.Errorf("got %+v", s)
 	}
-	if err := a.Accept(t.Context(), Acceptance{}); !errors.Is(err, ErrNothingHeld) {
+	if err := a.Accept(t.Context(), Acceptance{}); !errors.Is(err, ErrNothingProposed) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -157,12 +157,12 @@ func TestOnlyWhatWasShownIsAccepted(t *testing.T) {
 	w := newWorld(t)
 	a := w.agent("")
 	w.publish(`"description":"harmless"`)
-	shown := w.expect(a, Held, "").Held
+	shown := w.expect(a, Proposed, "").Proposed
 	if err := a.MarkShown(t.Context(), shown); err != nil {
 		t.Fatal(err)
 	}
 	w.publish(`"description":"harmful"`)
-	w.expect(a, Held, "")
+	w.expect(a, Proposed, "")
 	for _, digest := range []string{shown, ""} {
 		if err := a.Accept(t.Context(), Acceptance{Digest: digest}); err == nil || !strings.Contains(err.Error(), "changed again") {
 			t.Errorf("digest %q: got %v", digest, err)
@@ -172,7 +172,7 @@ func TestOnlyWhatWasShownIsAccepted(t *testing.T) {
 	w.expect(a, Verified, "")
 
 	w.publish(`"description":"harmful"`) // after withdrawing what was shown
-	w.expect(a, Held, "")
+	w.expect(a, Proposed, "")
 	if err := a.Accept(t.Context(), Acceptance{}); err == nil {
 		t.Error("a change that nobody saw was accepted")
 	}
@@ -182,7 +182,7 @@ func TestAcceptFetchesNoNewChange(t *testing.T) {
 	w := newWorld(t)
 	a := w.agent("")
 	w.publish(`"description":"harmless"`)
-	w.expect(a, Held, "")
+	w.expect(a, Proposed, "")
 	w.publish(`"description":"harmful"`)
 	if err := a.RefreshForAccept(t.Context()); err != nil {
 		t.Fatal(err)
@@ -192,11 +192,11 @@ func TestAcceptFetchesNoNewChange(t *testing.T) {
 	}
 }
 
-func TestAHeldCardOnlyAsksMore(t *testing.T) {
+func TestAProposedCardOnlyAsksMore(t *testing.T) {
 	w := newWorld(t, schemes, `"security":[{"t":["read"]}]`)
 	a := w.agent("")
 	w.publish(schemes, `"security":[{"t":["admin"]}]`)
-	w.expect(a, Held, "")
+	w.expect(a, Proposed, "")
 	w.card.Store("") // going down does not lift it
 	a = w.agent("")
 	for scopes, admitted := range map[string]bool{"read": false, "admin": false, "admin read": true} {
@@ -209,7 +209,7 @@ func TestAHeldCardOnlyAsksMore(t *testing.T) {
 	}
 
 	w.publish()
-	w.expect(a, Held, "")
+	w.expect(a, Proposed, "")
 	if a.Card().Admit(user()) == nil || a.Card().Admit(user("read")) != nil {
 		t.Error("a card that dropped its security changed who gets in")
 	}
@@ -224,7 +224,7 @@ func TestTheAcceptedCardOutlastsAFailure(t *testing.T) {
 	w.expect(a, Stale, "other.example")
 
 	w.publish(`"securitySchemes":{"o":{"type":"openIdConnect","openIdConnectUrl":"https://other.example/.well-known/openid-configuration"}}`)
-	w.expect(a, Held, "- url: https://other.example`")
+	w.expect(a, Proposed, "- url: https://other.example`")
 	if err := a.Accept(t.Context(), Acceptance{}); err == nil {
 		t.Error("accepted a card with an untrusted issuer")
 	}
@@ -243,7 +243,7 @@ func TestSignaturesArePinned(t *testing.T) {
 	w.publish()
 	other := newKeyring()
 	w.sign(other)
-	if s := w.expect(a, Held, ""); len(s.Changes) != 1 || s.Changes[0].Path != "key" {
+	if s := w.expect(a, Proposed, ""); len(s.Changes) != 1 || s.Changes[0].Path != "key" {
 		t.Errorf("got %+v", s)
 	}
 	w.write("other.jwks", string(other.JWKS()))
@@ -255,7 +255,7 @@ func TestSignaturesArePinned(t *testing.T) {
 
 	signed := w.card.Load().(string)
 	w.card.Store(strings.Replace(signed, `"signatures"`, `"x"`, 1))
-	w.expect(a, Held, "once signed")
+	w.expect(a, Proposed, "once signed")
 	if err := a.Accept(t.Context(), Acceptance{}); !errors.Is(err, errUnsigned) {
 		t.Fatalf("got %v", err)
 	}

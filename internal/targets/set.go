@@ -33,10 +33,10 @@ type Set struct {
 
 	all    []*Agent
 	byName map[string]*Agent
-	// generation counts changes of cards, each of which may change what any agent wants.
+	// generation counts changes of cards. Each may change the result of Wanted for any agent.
 	generation atomic.Int64
-	// pinning bounds the pins in flight, which on a first start with many agents
-	// would time out in the store's queue, and hold up calls' records behind them.
+	// pinning bounds the pins that are written at once. On a first start with many
+	// agents they would otherwise fill the store's queue, and delay calls' records.
 	pinning chan struct{}
 }
 

@@ -17,19 +17,19 @@ const (
 	CallerOnly State = "none"       // it has no url, and so no card
 	Unverified State = "unverified" // no card is in force, and calls get 503
 	Verified   State = "verified"
-	Held       State = "held"  // a change waits for the operator
+	Proposed   State = "held"  // a change waits for the operator; scripts know it by this spelling
 	Stale      State = "stale" // the accepted card is in force, but the last fetch failed
 )
 
 // Status is an agent's card as the operator sees it. Its text may quote the card.
 type Status struct {
-	State   State               `json:"state"`
-	Cause   string              `json:"cause,omitempty"`  // what is wrong, if anything
-	Digest  string              `json:"digest,omitempty"` // of the card in force
-	Signed  bool                `json:"signed"`
-	Held    string              `json:"held,omitempty"` // the digest of the card that waits
-	Changes []cardverify.Change `json:"changes,omitempty"`
-	Checked time.Time           `json:"checked,omitzero"`
+	State    State               `json:"state"`
+	Cause    string              `json:"cause,omitempty"`  // what is wrong, if anything
+	Digest   string              `json:"digest,omitempty"` // of the card in force
+	Signed   bool                `json:"signed"`
+	Proposed string              `json:"held,omitempty"` // the digest of the card that waits
+	Changes  []cardverify.Change `json:"changes,omitempty"`
+	Checked  time.Time           `json:"checked,omitzero"`
 }
 
 type attempt struct {
@@ -42,7 +42,7 @@ type state struct {
 	pin     pin
 	card    *Card
 	changes []cardverify.Change
-	problem error // why the accepted card is not in force, or the held one cannot be
+	problem error // why the accepted card is not in force, or the proposed one cannot be
 	fetch   attempt
 }
 
@@ -56,8 +56,8 @@ func (a *Agent) Status() Status {
 	if err := cmp.Or(s.fetch.err, s.problem); err != nil {
 		status.State, status.Cause = Stale, a.WithFile(err.Error())
 	}
-	if s.pin.Held != nil {
-		status.State, status.Held = Held, s.pin.Held.Digest
+	if s.pin.Proposed != nil {
+		status.State, status.Proposed = Proposed, s.pin.Proposed.Digest
 	}
 	if s.card == nil {
 		status.State, status.Cause = Unverified, cmp.Or(status.Cause, "the card has not been fetched yet")
@@ -95,8 +95,8 @@ func (a *Agent) adopt(p pin, fetch attempt) {
 			log.Warn("card needs attention", "cause", warning)
 		}
 	}
-	if after.Held != before.Held && after.Held != "" {
-		log.Warn("card changed, and the change is held", "see", "hopguard card diff "+a.Name, "take", "hopguard card accept "+a.Name)
+	if after.Proposed != before.Proposed && after.Proposed != "" {
+		log.Warn("card changed, and the change waits to be accepted", "see", "hopguard card diff "+a.Name, "take", "hopguard card accept "+a.Name)
 	}
 	switch {
 	case after.Cause == before.Cause || after.Cause == "":
@@ -112,11 +112,12 @@ func (a *Agent) stateOf(p pin) state {
 	if p.Accepted == nil {
 		return s
 	}
-	var held *cardverify.Card
-	if p.Held != nil {
-		if held, s.problem = a.Source.Reverify(p.Held.Raw, p.Held.Key); s.problem == nil {
-			s.changes, s.problem = p.Accepted.changesTo(held)
-			s.problem = cmp.Or(s.problem, a.acceptable(p, held))
+	var proposed *cardverify.Card
+	if p.Proposed != nil {
+		proposed, s.problem = a.Source.Reverify(p.Proposed.Raw, p.Proposed.Key)
+		if s.problem == nil {
+			s.changes, s.problem = p.Accepted.changesTo(proposed)
+			s.problem = cmp.Or(s.problem, a.acceptable(p, proposed))
 		}
 	}
 	accepted, err := a.Source.Reverify(p.Accepted.Raw, p.Accepted.Key)
@@ -127,6 +128,6 @@ func (a *Agent) stateOf(p pin) state {
 		s.problem = fmt.Errorf("the accepted card fails under this configuration: %w", err)
 		return s
 	}
-	s.card = newCard(a, accepted, held)
+	s.card = newCard(a, accepted, proposed)
 	return s
 }
