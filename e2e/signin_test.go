@@ -168,8 +168,7 @@ func TestAConflictSaysWhoDecided(t *testing.T) {
 	b.run(chromedp.Navigate(w.link()), chromedp.Navigate(w.page))
 	w.Run("approvals", "deny", w.page[strings.LastIndex(w.page, "/")+1:])
 	b.follow("#approve")
-	b.shows("[role=alert]", "already denied", "decided by")
-	b.follow("main a")
+	b.shows("[role=alert]", "came too late")
 	b.shows("[role=status]", "Denied by")
 	w.payments.NeverReached(t)
 }

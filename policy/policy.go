@@ -47,6 +47,8 @@ type Decision struct {
 	Hold       []string `json:"hold"`
 	Confirm    []string `json:"confirm"`
 	DropScopes []string `json:"drop_scopes"`
+	// OwnConfirm lists those of Confirm that come from the operator's rules.
+	OwnConfirm []string `json:"-"`
 }
 
 // Verdict is "deny", "hold" or "allow".
@@ -76,6 +78,7 @@ func (d *Decision) and(other *Decision) *Decision {
 		Hold:       union(d.Hold, other.Hold),
 		Confirm:    union(d.Confirm, other.Confirm),
 		DropScopes: union(d.DropScopes, other.DropScopes),
+		OwnConfirm: union(d.OwnConfirm, other.OwnConfirm),
 	}
 }
 
@@ -157,6 +160,9 @@ func (e *Engine) Decide(ctx context.Context, in *Input) (*Decision, error) {
 			return nil, fmt.Errorf("policy: %w", q.program.discreet(err))
 		}
 		all = all.and(d)
+		if q != e.queries[0] && len(d.Confirm) > 0 { // the first has the built-in rules
+			all = all.and(&Decision{OwnConfirm: d.Confirm})
+		}
 	}
 	return all.forEffect(in.Effect), nil
 }

@@ -106,6 +106,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 			Conversation: attempt.Conversation, Invented: v.Task.Context == "", Identity: attempt.Identity,
 			Digest:  p.key("hold", attempt.Owner.Raw(), attempt.Conversation.Raw(), attempt.Context, attempt.Identity).Hex(),
 			Cancels: authority.Cancels(c, v.Task), TokenUntil: tokenUntil(t),
+			Rules: slices.Concat(v.decision.Hold, v.decision.OwnConfirm), Names: approvals.NamesIn(c.Origin.Subject.Issuer, c.Origin.Claims),
 		},
 	}
 	stored, err := request.Store()
@@ -153,7 +154,7 @@ func tokenUntil(t trail) time.Time {
 
 func (p *Proxy) notify(h approvals.Hold) {
 	if webhook := p.Config.Approvals.Webhook; webhook != "" {
-		if err := approvals.Notify(context.Background(), webhook, &h, p.Config.PublicURL); err != nil {
+		if err := approvals.Notify(context.Background(), webhook, &h, p.Config.PublicURL, p.Config.Console.URL); err != nil {
 			p.Log.Warn("approvals.webhook failed", "approval", h.ID, "error", err)
 		}
 	}

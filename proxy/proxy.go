@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/confirm"
 	"github.com/hopguard/hopguard/internal/identity"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/limits"
@@ -61,6 +63,8 @@ type Proxy struct {
 	authorities authority.Keeper
 	taint       *taint.Tracker
 	holds       approvals.Book
+	desk        confirm.Desk
+	pages       http.Handler // at which users decide
 	limits      *limits.Limits
 	a2a         *a2a.Adapter
 	cleaner     *sanitize.Cleaner
@@ -105,6 +109,8 @@ func New(o Options) (*Proxy, error) {
 	}
 	p.taint = taint.New(cfg.Agents, p.key, func(a *config.Agent) call.Key { return o.Subjects.OfPlain(identity.Standing(a)) })
 	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
+	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier}
+	p.pages = confirm.Pages(confirm.Options{Desk: p.desk, Subjects: o.Subjects, Revocations: o.Revocations, Log: o.Log})
 	p.a2a = &a2a.Adapter{Config: cfg, Card: p.card, Cleaner: p.cleaner}
 	if len(p.served) == 1 {
 		p.a2a.Only = p.served[0].Agent

@@ -51,10 +51,10 @@ func (e entry) arrive(headers http.Header) arrival {
 func (e entry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p, t := e.p, &trail{arrival: e.arrive(r.Header)}
 	w.Header()["Hopguard-Call"] = []string{t.id}
-	if p.answerBrowser(w, r) {
+	path := p.trimPrefix(r.URL.EscapedPath())
+	if e.serveConfirm(w, r, t, path) || p.answerBrowser(w, r) {
 		return
 	}
-	path := p.trimPrefix(r.URL.EscapedPath())
 	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
 	if reads && e.serveWellKnown(w, path) {
 		return

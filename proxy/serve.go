@@ -53,15 +53,19 @@ func (p *Proxy) refuse(ctx context.Context, t trail, sofar outcome, a *answer, r
 		r, words = call.ErrCheck, false
 	}
 
+	a.refuse(r, words, p.refusalHeaders(t, a.r, r))
+	return result
+}
+
+func (p *Proxy) refusalHeaders(t trail, req *http.Request, r call.Refusal) http.Header {
 	headers := http.Header{"Hopguard-Reason": {r.Reason}}
 	switch r.Reason {
 	case call.Unauthenticated, call.InvalidToken, call.InsufficientScope:
-		headers.Set("WWW-Authenticate", p.challenge(t, a.r, r))
+		headers.Set("WWW-Authenticate", p.challenge(t, req, r))
 	case call.RateLimited, call.CardUnverified, call.Unavailable:
 		headers.Set("Retry-After", strconv.Itoa(int(math.Ceil(max(r.RetryAfter, time.Second).Seconds()))))
 	}
-	a.refuse(r, words, headers)
-	return result
+	return headers
 }
 
 // inWords reports whether a refusal is for a model to read. That takes one which

@@ -34,16 +34,22 @@ func Values(text string, yield func(kind, value string)) {
 	text = folded(text)
 	// Most words have no byte that a value needs.
 	for i := nextSign(text, 0); i < len(text); i = nextSign(text, i+1) {
-		start := i
-		for start > 0 && wordBytes[text[start-1]] {
-			start--
-		}
-		for i < len(text) && wordBytes[text[i]] {
-			i++
-		}
-		wordValues(text[start:min(i, start+MaxValue)], yield)
-		groupedAccounts(text, start, i, yield)
+		start, end := wordAround(text, i)
+		wordValues(text[start:min(end, start+MaxValue)], yield)
+		groupedAccounts(text, start, end, yield)
+		i = end
 	}
+}
+
+func wordAround(text string, i int) (start, end int) {
+	start, end = i, i
+	for start > 0 && wordBytes[text[start-1]] {
+		start--
+	}
+	for end < len(text) && wordBytes[text[end]] {
+		end++
+	}
+	return start, end
 }
 
 // nextSign returns the position of the first digit, "/" or "@" in s[i:], which

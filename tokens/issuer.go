@@ -110,15 +110,19 @@ func (i *issuer) verifyJWT(ctx context.Context, raw string, t jwt, c claims, now
 
 func (i *issuer) principal(c claims, raw []byte, now time.Time) (*Principal, error) {
 	p, err := i.profile.principal(&i.Issuer, c, raw, now)
-	if err != nil || len(i.Allow) == 0 {
-		return p, err
+	if err != nil {
+		return nil, err
 	}
-	for _, pattern := range i.Allow {
+	if !i.allows(p, c) {
+		return nil, errors.New("the token's subject is not among those that the issuer's allow lists")
+	}
+	return p, nil
+}
+
+func (i *issuer) allows(p *Principal, c claims) bool {
+	return len(i.Allow) == 0 || slices.ContainsFunc(i.Allow, func(pattern string) bool {
 		// Anyone can type an address into their profile; only a verified one counts.
 		byEmail := c.fits(i.profile.verifiedEmail) && match(pattern, c.first("email"))
-		if byEmail || match(pattern, p.Subject.ID) || p.FormerID != "" && match(pattern, p.FormerID) {
-			return p, nil
-		}
-	}
-	return nil, errors.New("the token's subject is not among those that the issuer's allow lists")
+		return byEmail || match(pattern, p.Subject.ID) || p.FormerID != "" && match(pattern, p.FormerID)
+	})
 }

@@ -19,7 +19,7 @@ import (
 )
 
 // listedSummary is how much of each request the list shows, in bytes.
-const listedSummary = 60
+const listedSummary = 80
 
 func approvalsCommand(a *app) *cobra.Command {
 	var all bool
@@ -89,7 +89,7 @@ func (a *app) listHolds(ctx context.Context, all bool) error {
 	for _, h := range list {
 		request := "-"
 		if h.State.Open() {
-			request = approvals.Excerpt(h.Summary, listedSummary)
+			request = approvals.Gist(h.Summary, listedSummary)
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", h.ID, h.State, h.Created.UTC().Format(time.RFC3339), termtext.Safe(h.Subject),
 			cmp.Or(h.Caller, "-"), termtext.Safe(h.Target()), termtext.Safe(request), termtext.Safe(strings.Join(h.Reasons, "; ")))

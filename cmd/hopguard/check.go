@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/confirm"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/targets"
@@ -44,6 +45,7 @@ type checked struct {
 	Credential string        `json:"credential,omitempty"`
 	Probe      string        `json:"probe,omitempty"`
 	MayCall    []string      `json:"may_call,omitempty"`
+	SignIn     string        `json:"sign_in,omitempty"`
 	Problems   []string      `json:"problems"`
 	Warnings   []string      `json:"warnings,omitempty"` // these do not fail the check
 }
@@ -68,6 +70,8 @@ func (a *app) check(ctx context.Context) error {
 		return err
 	}
 
+	engine, policyErr := policy.Load(protocol.PolicyOptions(cfg))
+
 	var results []*checked
 	var group errgroup.Group
 	group.SetLimit(64)
@@ -82,12 +86,12 @@ func (a *app) check(ctx context.Context) error {
 		})
 	}
 	for _, issuer := range cfg.Issuers {
-		run(&checked{Kind: "issuer", Name: issuer.URL}, func(c *checked) { c.note(verifier.Check(ctx, issuer.URL)) })
+		run(&checked{Kind: "issuer", Name: issuer.URL}, func(c *checked) {
+			c.note(verifier.Check(ctx, issuer.URL))
+			c.signIn(ctx, cfg, mayHold(cfg, engine))
+		})
 	}
-	run(&checked{Kind: "policies", Name: cmp.Or(cfg.Policies, "built-in")}, func(c *checked) {
-		_, err := policy.Load(protocol.PolicyOptions(cfg))
-		c.note(err)
-	})
+	run(&checked{Kind: "policies", Name: cmp.Or(cfg.Policies, "built-in")}, func(c *checked) { c.note(policyErr) })
 	_ = group.Wait() // no check returns an error: each puts its problems in its own result
 
 	for _, c := range results {
@@ -101,6 +105,24 @@ func (a *app) check(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// mayHold reports whether a call could ever be held. engine is nil if the policies did not load.
+func mayHold(cfg *config.Config, engine *policy.Engine) bool {
+	return engine != nil && engine.Holds() || slices.ContainsFunc(cfg.Names(), func(name string) bool { return cfg.Agents[name].SideEffects })
+}
+
+// signIn checks that the users of the issuer c can sign in to decide their holds.
+func (c *checked) signIn(ctx context.Context, cfg *config.Config, mayHold bool) {
+	switch {
+	case confirm.CanSignIn(cfg, c.Name):
+		redirectURI, err := confirm.CheckSignIn(ctx, cfg, c.Name)
+		c.SignIn = "its client must allow the redirect URI " + redirectURI
+		c.note(err)
+	case mayHold:
+		c.Warnings = append(c.Warnings, "its users cannot sign in, so the link to a hold is of no use to them, and only operators "+
+			"or a front end with `confirms` can decide: set `approvals.sign_in`")
+	}
 }
 
 const shortKey = 16
@@ -187,7 +209,7 @@ func (a *app) printChecked(c *checked) {
 	if c.Kind == "agent" {
 		mayCall = cmp.Or(mayCall, "nobody")
 	}
-	rows := [][2]string{{"url", c.URL}, {"card", card}, {"callers need", c.Callers}, {"credential", c.Credential}, {"probe", c.Probe}, {"may call", mayCall}}
+	rows := [][2]string{{"url", c.URL}, {"card", card}, {"callers need", c.Callers}, {"credential", c.Credential}, {"probe", c.Probe}, {"may call", mayCall}, {"sign-in", c.SignIn}}
 	for _, problem := range c.Problems {
 		if c.Kind == "agent" { // indented, so that text from a card cannot pass for a line of our own
 			rows = append(rows, [2]string{"problem", problem})

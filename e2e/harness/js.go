@@ -30,8 +30,10 @@ func JSDir(t testing.TB) string {
 	return dir
 }
 
-var installJS = sync.OnceValues(func() (string, error) {
-	dir := filepath.Join(Root(), "e2e", "js")
+var installJS = sync.OnceValues(func() (string, error) { return npmInstall(filepath.Join(Root(), "e2e", "js")) })
+
+// npmInstall installs a folder's packages, unless they are up to date, and returns the folder.
+func npmInstall(dir string) (string, error) {
 	return dir, locked("npm", func() error {
 		wanted, err := os.Stat(filepath.Join(dir, "package-lock.json"))
 		if err != nil {
@@ -42,7 +44,7 @@ var installJS = sync.OnceValues(func() (string, error) {
 		}
 		return run(dir, "npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund")
 	})
-})
+}
 
 // node returns the URL of e2e/js/peers.js, one process that runs every JS agent and client.
 func node(t testing.TB) string {

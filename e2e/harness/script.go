@@ -13,7 +13,11 @@ import (
 // it prints. The script must exit when its standard input closes.
 func Script(t testing.TB, name string, args ...string) string {
 	t.Helper()
-	cmd := exec.Command(Need(t, "node"), append([]string{filepath.Join(JSDir(t), name)}, args...)...)
+	return serve(t, name, exec.Command(Need(t, "node"), append([]string{filepath.Join(JSDir(t), name)}, args...)...))
+}
+
+func serve(t testing.TB, name string, cmd *exec.Cmd) string {
+	t.Helper()
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()

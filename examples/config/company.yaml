@@ -7,6 +7,9 @@ tls:
 audit: {retention: 400d}
 approvals:
   webhook: ${APPROVALS_WEBHOOK}
+  sign_in:                 # so that users can confirm their own requests
+    client_id: hopguard-confirm
+    client_secret: ${SIGN_IN_SECRET}
 
 issuers:
   - url: https://id.example.com/realms/staff

@@ -5,10 +5,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/call/calltest"
@@ -17,7 +20,7 @@ import (
 )
 
 var (
-	alice    = Decider{Name: "alice", Subject: tokens.Subject{Issuer: "idp", ID: "alice"}}
+	alice    = Decider{Name: "alice", User: subject}
 	operator = Decider{Name: "olga", Operator: true}
 	subject  = calltest.Name("alice")
 )
@@ -165,18 +168,49 @@ func TestTimeAloneMovesAHold(t *testing.T) {
 }
 
 func TestWhoMayDecide(t *testing.T) {
-	aliceInConsole, bob, namesake := alice, alice, alice
-	aliceInConsole.Operator, bob.Subject.ID, namesake.Subject.Issuer = true, "bob", "other"
-	confirm := &Hold{Shown: Shown{Subject: "alice", Issuer: "idp"}}
-	company := &Hold{Shown: Shown{Subject: "alice", Issuer: "idp", OperatorOnly: true}}
-	for who, want := range map[Decider][2]bool{alice: {true, false}, aliceInConsole: {true, false}, operator: {true, true}, bob: {}, namesake: {}, {}: {}} {
-		if got := [2]bool{who.May(confirm), who.May(company)}; got != want {
-			t.Errorf("%+v may decide %v, want %v", who, got, want)
+	claims := jsontext.Value(`{"sub": "pairwise-1", "oid": "object-7", "email": "Alice@Example.com"}`)
+	own := Internal{SubjectKey: subject.Hex(), Names: NamesIn("https://idp", claims)}
+	confirm := &Hold{Shown: Shown{Subject: "alice", Issuer: "https://idp"}, Internal: own}
+	company := &Hold{Shown: Shown{Subject: "alice", Issuer: "https://idp", OperatorOnly: true}, Internal: own}
+	inConsole := func(issuer, claims string) Decider {
+		return Decider{Operator: true, Names: NamesIn(issuer, jsontext.Value(claims))}
+	}
+	for name, c := range map[string]struct {
+		who              Decider
+		confirm, company bool
+	}{
+		"its user":                       {alice, true, false},
+		"another user":                   {Decider{User: calltest.Name("bob")}, false, false},
+		"nobody":                         {Decider{}, false, false},
+		"a user who only has her names":  {Decider{User: calltest.Name("bob"), Names: own.Names}, false, false},
+		"the command line":               {operator, true, true},
+		"another operator":               {inConsole("https://idp", `{"sub": "olga", "email": "olga@example.com"}`), true, true},
+		"another issuer's alice":         {inConsole("https://other", `{"sub": "alice"}`), true, true},
+		"she, in the console":            {inConsole("https://idp", `{"sub": "alice"}`), true, false},
+		"she, at the issuer respelt":     {inConsole("https://IDP/", `{"sub": "alice"}`), true, false},
+		"she, by her token's sub":        {inConsole("https://idp", `{"sub": "pairwise-1"}`), true, false},
+		"she, at Entra's other issuer":   {inConsole("https://other", `{"sub": "pairwise-2", "oid": "object-7"}`), true, false},
+		"she, by her address, elsewhere": {inConsole("https://other", `{"sub": "7", "upn": "alice@example.COM"}`), true, false},
+	} {
+		if c.who.May(confirm) != c.confirm || c.who.May(company) != c.company {
+			t.Errorf("%s may confirm: %t, and allow: %t", name, c.who.May(confirm), c.who.May(company))
 		}
 	}
-	standing := &Hold{Shown: Shown{Subject: "cron", Issuer: tokens.AgentIssuer}}
-	if (Decider{Subject: tokens.Subject{Issuer: tokens.AgentIssuer, ID: "cron"}}).May(standing) {
+	if alice.May(&Hold{Shown: Shown{Subject: "cron", Issuer: tokens.AgentIssuer}, Internal: own}) {
 		t.Error("an agent decided its own hold")
+	}
+}
+
+func TestAGistKeepsTheAmount(t *testing.T) {
+	filler := strings.Repeat("as we agreed earlier ", 100)
+	for text, want := range map[string]string{
+		"Pay\n\n 5 EUR": "Pay 5 EUR",
+		"Dear payments, " + filler + "pay 50,000 EUR " + filler:        "… pay 50,000 EUR …",
+		`{` + strings.Repeat(`"note":"x","`, 50)[:599] + `"amount":5}`: `amount":5}`,
+	} {
+		if got := Gist(Summarize(calltest.Text(text)), 80); !strings.HasSuffix(got, want) || len(got) > 80+len("…") {
+			t.Errorf("the gist is %q, and should end in %q", got, want)
+		}
 	}
 }
 

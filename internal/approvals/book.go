@@ -67,21 +67,9 @@ func (b Book) Waiting(ctx context.Context) ([]*Hold, error) {
 	return slices.DeleteFunc(holds, func(h *Hold) bool { return h.State != call.HoldPending }), err
 }
 
-// Recent returns the newest n holds, oldest first.
-func (b Book) Recent(ctx context.Context, n int) ([]*Hold, error) {
-	docs, err := b.Store.Docs(ctx, store.DocFilter{Kind: holdKind, KeysOnly: true}) // ids begin with the time
-	if err != nil {
-		return nil, err
-	}
-	var recent []*Hold
-	for _, doc := range docs[max(0, len(docs)-n):] {
-		if h, err := b.Get(ctx, doc.Key); err == nil {
-			recent = append(recent, h)
-		} else if !errors.Is(err, ErrNotFound) {
-			return nil, err
-		}
-	}
-	return recent, nil
+// Newest returns n holds, newest first. If before is the id of a hold, they are older than that one.
+func (b Book) Newest(ctx context.Context, before string, n int) ([]*Hold, error) {
+	return b.read(ctx, store.DocFilter{Before: before, Descending: true, Limit: n}) // ids begin with the time
 }
 
 // Due returns the ids of the holds that are to be sent, or to be tidied.
@@ -93,7 +81,14 @@ func (b Book) Due(ctx context.Context) (ids []string, err error) {
 	return ids, err
 }
 
+// list returns the holds that match f, oldest first.
 func (b Book) list(ctx context.Context, f store.DocFilter) ([]*Hold, error) {
+	holds, err := b.read(ctx, f)
+	slices.SortStableFunc(holds, func(a, b *Hold) int { return a.Created.Compare(b.Created) })
+	return holds, err
+}
+
+func (b Book) read(ctx context.Context, f store.DocFilter) ([]*Hold, error) {
 	f.Kind = holdKind
 	docs, err := b.Store.Docs(ctx, f)
 	if err != nil {
@@ -106,7 +101,6 @@ func (b Book) list(ctx context.Context, f store.DocFilter) ([]*Hold, error) {
 			return nil, err
 		}
 	}
-	slices.SortStableFunc(holds, func(a, b *Hold) int { return a.Created.Compare(b.Created) })
 	return holds, nil
 }
 
@@ -128,6 +122,9 @@ func (b Book) encode(h *Hold) (store.Doc, error) {
 		doc.Group, doc.Due = h.SubjectKey, h.due()
 	} else {
 		h.Summary = ""
+	}
+	if !h.State.Open() {
+		h.Names = nil
 	}
 	switch { // once it stands for a task, the id lasts as the task does
 	case h.Task == "":

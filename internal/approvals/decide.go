@@ -7,32 +7,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/call"
-	"github.com/hopguard/hopguard/tokens"
 )
-
-// A Decider is a person who decides holds.
-type Decider struct {
-	Name string // for the record
-	// Subject is who signed in. It is empty on the command line, where whoever has the store can decide anything.
-	Subject  tokens.Subject
-	Operator bool
-}
-
-// ErrNotYours means that the hold is for someone else to decide.
-var ErrNotYours = errors.New("this hold is for someone else to decide")
-
-// Owns reports whether the hold is of a request made for this person.
-func (d Decider) Owns(h *Hold) bool {
-	return h.HasUser() && d.Subject.ID == h.Subject && tokens.SameIssuer(d.Subject.Issuer, h.Issuer)
-}
-
-// May reports whether this person may decide the hold. Nobody allows their own request in the company's name.
-func (d Decider) May(h *Hold) bool {
-	if h.OperatorOnly {
-		return d.Operator && !d.Owns(h)
-	}
-	return d.Operator || d.Owns(h)
-}
 
 // Approve has a pending hold sent, and records who said so. With ErrClosed it returns the hold as it stands.
 func (b Book) Approve(ctx context.Context, id string, by Decider) (*Hold, error) {
@@ -64,7 +39,7 @@ func (b Book) decide(h *Hold, by Decider, operation, decision string, from ...ca
 		return edit{}, err
 	}
 	now := b.Now()
-	h.DecidedBy, h.Decided, h.ByUser, h.Detail = by.Name, now, by.Owns(h), ""
+	h.DecidedBy, h.Decided, h.ByUser, h.Detail = by.Name, now, by.Resembles(h), ""
 	return edit{records: []*audit.Record{{
 		Kind: audit.KindAction, Call: audit.NewID(now), Chain: h.Chain, Parent: h.Call, Time: now,
 		Subject: h.Subject, Issuer: h.Issuer, Caller: h.Caller, Protocol: h.Protocol, Agent: h.Agent, Tool: h.Tool,

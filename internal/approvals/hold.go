@@ -69,8 +69,12 @@ type Shown struct {
 
 // Internal is the rest of a hold.
 type Internal struct {
-	// Summary is the start of the request, which tells holds apart. It goes with the Aftermath.
+	// Summary is the gist of the request, which tells holds apart. It goes with the Aftermath.
 	Summary string `json:"summary,omitzero"`
+	// Rules are those of Reasons that the operator's own policy gave.
+	Rules []string `json:"rules,omitzero"`
+	// Names are the other names in the user's token, from NamesIn. They go when the hold closes.
+	Names []tokens.Subject `json:"names,omitzero"`
 
 	Owner        string   `json:"owner"`       // keyed hash of target, subject and caller
 	SubjectKey   string   `json:"subject_key"` // keyed hash of the subject

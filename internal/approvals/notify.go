@@ -14,8 +14,9 @@ import (
 
 // Notify tells the operator's webhook that a request waits. It sends no part of
 // the request, and no subject's or rule's words in `text`, which chat tools render.
-func Notify(ctx context.Context, webhook string, h *Hold, publicURL string) error {
-	text := fmt.Sprintf("A request to %s waits for approval: hopguard approvals show %s", h.Target(), h.ID)
+func Notify(ctx context.Context, webhook string, h *Hold, publicURL, consoleURL string) error {
+	console := consoleURL + "/approvals/" + h.ID
+	text := fmt.Sprintf("A request to %s waits for approval: see %s or run hopguard approvals show %s", h.Target(), console, h.ID)
 	if h.AsksUser() {
 		text += ". Its user can confirm it at " + h.Link(publicURL)
 	}
@@ -23,6 +24,7 @@ func Notify(ctx context.Context, webhook string, h *Hold, publicURL string) erro
 		Text     string    `json:"text"`
 		ID       string    `json:"id"`
 		Link     string    `json:"link,omitzero"`
+		Console  string    `json:"console"`
 		Operator bool      `json:"operator_only"`
 		Agent    string    `json:"agent"`
 		Tool     string    `json:"tool,omitzero"`
@@ -31,7 +33,7 @@ func Notify(ctx context.Context, webhook string, h *Hold, publicURL string) erro
 		Sources  []string  `json:"sources"`
 		Expires  time.Time `json:"expires"`
 	}{
-		text, h.ID, h.Link(publicURL), !h.AsksUser(), h.Agent, h.Tool, h.Caller, h.Subject, h.Sources, h.Expires,
+		text, h.ID, h.Link(publicURL), console, !h.AsksUser(), h.Agent, h.Tool, h.Caller, h.Subject, h.Sources, h.Expires,
 	})
 	if err != nil {
 		return err

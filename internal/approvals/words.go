@@ -76,38 +76,3 @@ func (h *Hold) Sentence(publicURL string) string {
 	}
 	return strings.TrimSpace(s + " " + h.Detail)
 }
-
-// maxSummary is in bytes.
-const maxSummary = 1000
-
-// Summarize returns the start of what a request says, on one line.
-func Summarize(body call.Body) string {
-	var b strings.Builder
-	add := func(s string) {
-		for word := range strings.FieldsSeq(s) {
-			if b.Len() > maxSummary {
-				return
-			}
-			b.WriteString(word[:min(len(word), maxSummary+1)] + " ")
-		}
-	}
-	content := body.Content()
-	for _, text := range content.Texts {
-		add(text)
-	}
-	for _, data := range content.Data {
-		add(string(data))
-	}
-	for _, file := range content.Files {
-		add("[file " + file.Name + " " + file.URL + "]")
-	}
-	return Excerpt(strings.TrimSpace(b.String()), maxSummary)
-}
-
-// Excerpt cuts s to about size bytes, and shows that it did.
-func Excerpt(s string, size int) string {
-	if len(s) <= size {
-		return strings.Clone(s)
-	}
-	return strings.ToValidUTF8(s[:size], "") + "…"
-}

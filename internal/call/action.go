@@ -99,13 +99,21 @@ type Body interface {
 	Canonical() []byte
 	// JSON is the whole request, for a person to read.
 	JSON() []byte
+	// Rest is JSON less all that is in Content, and less the protocol's own
+	// bookkeeping, such as message ids. An approver is shown both.
+	Rest() []byte
 }
 
 // Content is what a message says, part by part.
 type Content struct {
+	// Readings is how many of the last of Data only say again what a part says, as a target may read it.
+	Readings int
+
 	Texts []string
 	Data  []jsontext.Value
 	Files []File
+	// Arguments are a tool's, as a JSON object. A message has none.
+	Arguments jsontext.Value
 }
 
 // A File is a file in a message. It has a URL, or its bytes in Base64.

@@ -50,6 +50,7 @@ func (c *checker) agents() {
 		c.callers(key, a)
 		c.edges(key, a)
 		c.identity(key+".identity", a)
+		c.frontEnd(key, a)
 		c.headers(key+".headers", a)
 		c.credential(key+".credential", a)
 		// A default of false would let one agent's output set off another's payment.

@@ -23,7 +23,7 @@ type checker struct {
 
 func finish(src *source, cfg *Config) (*Config, error) {
 	c := &checker{source: src, cfg: cfg, taken: map[string]string{}}
-	for _, step := range []func(){c.tls, c.addresses, c.general, c.limits, c.issuers, c.console, c.addServers, c.agents} {
+	for _, step := range []func(){c.tls, c.addresses, c.general, c.limits, c.issuers, c.console, c.signIn, c.addServers, c.agents} {
 		if c.err != nil {
 			break
 		}
@@ -245,9 +245,10 @@ func (c *checker) issuer(key string, s *string) {
 func (c *checker) console() {
 	console := &c.cfg.Console
 	c.secure("console.issuer", c.url("console.issuer", &console.Issuer))
-	signIn := console.Issuer != "" || console.ClientID != "" || console.ClientSecret != "" || len(console.Allow) > 0
-	if signIn && (console.Issuer == "" || console.ClientID == "" || len(console.Allow) == 0) {
-		c.fail("console", "signing in to the console needs issuer, client_id and allow, the people who may")
+	people := len(console.Allow) + len(console.Approvers) + len(console.Auditors)
+	signIn := console.Issuer != "" || console.ClientID != "" || console.ClientSecret != "" || people > 0
+	if signIn && (console.Issuer == "" || console.ClientID == "" || people == 0) {
+		c.fail("console", "signing in to the console needs issuer, client_id and allow, approvers or auditors, the people who may")
 	}
 	if console.URL == "" {
 		host, port, _ := net.SplitHostPort(c.cfg.Admin) // checked above

@@ -91,6 +91,16 @@ type Approvals struct {
 	Expire time.Duration `yaml:"expire"`
 	// A URL that is told when a call waits.
 	Webhook string `yaml:"webhook"`
+	// How users sign in to decide their own holds, for each issuer at which they can.
+	SignIn []SignIn `yaml:"sign_in"`
+}
+
+// SignIn is hopguard's OpenID Connect client at one of Config.Issuers.
+type SignIn struct {
+	// Spelled as in Config.Issuers. Default: the only issuer.
+	Issuer       string `yaml:"issuer"`
+	ClientID     string `yaml:"client_id"`
+	ClientSecret string `yaml:"client_secret"`
 }
 
 // Limits bound what one caller or agent can cost the others. DefaultLimits has
@@ -168,8 +178,11 @@ type Console struct {
 	ClientID     string `yaml:"client_id"`
 	ClientSecret string `yaml:"client_secret"`
 	// Where browsers reach the admin address, with no trailing slash.
-	URL   string   `yaml:"url"`
-	Allow []string `yaml:"allow"`
+	URL string `yaml:"url"`
+	// Who may do everything, who may only decide holds, and who may only read records.
+	Allow     []string `yaml:"allow"`
+	Approvers []string `yaml:"approvers"`
+	Auditors  []string `yaml:"auditors"`
 }
 
 // An Issuer is an identity provider whose access tokens are believed.
@@ -255,6 +268,8 @@ type Agent struct {
 	StandingScopes []string `yaml:"standing_scopes"`
 	// It opens an MCP session for each task, so the handle that it opens one with is that task's.
 	OwnSessions bool `yaml:"own_sessions"`
+	// It is a front end that asks users about their holds, and passes on their answers.
+	Confirms bool `yaml:"confirms"`
 
 	Identity   Identity   `yaml:"identity"`
 	Headers    Headers    `yaml:"headers"`

@@ -63,6 +63,9 @@ func (c *Config) Secrets() []string {
 	for _, is := range c.Issuers {
 		secrets = append(secrets, is.Introspection.ClientSecret)
 	}
+	for _, client := range c.Approvals.SignIn {
+		secrets = append(secrets, client.ClientSecret)
+	}
 	for _, a := range c.Agents {
 		secrets = append(secrets, a.Identity.APIKey, a.Credential.ClientSecret, a.Credential.Value)
 		secrets = append(secrets, a.QuerySecrets()...)

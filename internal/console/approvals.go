@@ -2,79 +2,74 @@ package console
 
 import (
 	"errors"
+	"html/template"
 	"net/http"
 	"slices"
-
-	"github.com/go-json-experiment/json/jsontext"
+	"strings"
 
 	"github.com/hopguard/hopguard/internal/approvals"
-	"github.com/hopguard/hopguard/internal/call"
-	"github.com/hopguard/hopguard/internal/protocol"
+	"github.com/hopguard/hopguard/internal/confirm"
 )
 
-var errNoApproval = problem{Status: http.StatusNotFound, Message: "There is no approval with that id."}
+const approvalsPath = "/approvals/"
 
+// approvals lists the holds that wait, oldest first, or with `all` every hold,
+// newest first. A later page starts after the hold that `after` names.
 func (c *console) approvals(v *visit) error {
-	waiting, err := c.holds().Waiting(v.Context())
+	page := struct {
+		Rows    []confirm.Row
+		All     bool
+		Waiting int    // how many wait, on all pages
+		Next    string // the next page's `after`
+	}{All: v.FormValue("all") != ""}
+	after := v.FormValue("after")
+	var holds []*approvals.Hold
+	var err error
+	if page.All {
+		holds, err = c.desk.Holds.Newest(v.Context(), after, pageSize+1)
+	} else {
+		holds, err = c.desk.Holds.Waiting(v.Context())
+		page.Waiting = len(holds)
+		slices.SortFunc(holds, func(a, b *approvals.Hold) int { return strings.Compare(a.ID, b.ID) }) // ids begin with the time
+		holds = slices.DeleteFunc(holds, func(h *approvals.Hold) bool { return h.ID <= after })
+	}
 	if err != nil {
 		return err
 	}
-	decided, err := c.holds().Recent(v.Context(), len(waiting)+pageSize)
-	if err != nil {
-		return err
+	if len(holds) > pageSize {
+		holds, page.Next = holds[:pageSize], holds[pageSize-1].ID
 	}
-	decided = slices.DeleteFunc(decided, func(a *approvals.Hold) bool { return a.State == call.HoldPending })
-	slices.Reverse(decided)
-	return v.render("approvals", "Approvals", struct{ Waiting, Decided []*approvals.Hold }{waiting, decided})
+	page.Rows = c.desk.Rows(holds, c.desk.Operator(v.person))
+	return v.render("approvals", "Approvals", page)
+}
+
+func (c *console) hold(v *visit) (*approvals.Hold, error) {
+	h, err := c.desk.Holds.Get(v.Context(), v.PathValue("id"))
+	if errors.Is(err, approvals.ErrNotFound) {
+		return nil, problem{Status: http.StatusNotFound, Message: "There is no hold with that id."}
+	}
+	return h, err
 }
 
 func (c *console) approval(v *visit) error {
-	a, err := c.holds().Get(v.Context(), v.PathValue("id"))
-	if errors.Is(err, approvals.ErrNotFound) {
-		return errNoApproval
-	}
+	h, err := c.hold(v)
 	if err != nil {
 		return err
 	}
-	page := struct {
-		*approvals.Hold
-		Content call.Content
-		JSON    jsontext.Value // empty once the message is deleted
-	}{Hold: a}
-	switch held, err := c.holds().Request(v.Context(), a); {
-	case err == nil:
-		action, err := protocol.Describe(a.Protocol, held.Stored)
-		if err != nil {
-			return err
-		}
-		page.Content, page.JSON = action.Body.Content(), action.Body.JSON()
-	case !errors.Is(err, approvals.ErrClosed):
+	html, err := c.desk.Page(v.Request, approvalsPath, h, c.desk.Operator(v.person))
+	if err != nil {
 		return err
 	}
-	return v.render("approval", "Held message", page)
+	return v.render("approval", "Request to "+h.Target(), struct {
+		*approvals.Hold
+		Page template.HTML
+	}{h, html})
 }
 
-func (c *console) decide(approve bool) handler {
-	return func(v *visit) error {
-		id := v.PathValue("id")
-		decide := c.holds().Deny
-		if approve {
-			decide = c.holds().Approve
-		}
-		switch _, err := decide(v.Context(), id, approvals.Decider{Name: v.person.Name(), Operator: true}); {
-		case errors.Is(err, approvals.ErrNotFound):
-			return errNoApproval
-		case errors.Is(err, approvals.ErrClosed):
-			message := "Nothing was changed: " + err.Error() + "."
-			if a, err := c.holds().Get(v.Context(), id); err == nil && a.DecidedBy != "" {
-				message += " It was decided by " + a.DecidedBy + "."
-			}
-			return problem{Status: http.StatusConflict, Message: message, Back: "/approvals/" + id}
-		case err != nil:
-			return err
-		}
-		return v.redirect("/approvals/" + id)
+func (c *console) decide(v *visit) error {
+	h, err := c.hold(v)
+	if err != nil {
+		return err
 	}
+	return c.desk.Submit(v.w, v.Request, approvalsPath, h, c.desk.Operator(v.person))
 }
-
-func (c *console) holds() approvals.Book { return approvals.NewBook(c.Store, c.Config.Audit.Retention) }

@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/hopguard/hopguard/internal/store/storetest"
 )
 
-// BenchmarkPages renders each page over a million calls and 3,000 approvals.
+// BenchmarkPages renders each page over a million calls and 6,000 holds of the last hour, half of which wait.
 func BenchmarkPages(b *testing.B) {
 	const calls = 1_000_000
 	s := newSite(b)
@@ -19,14 +20,17 @@ func BenchmarkPages(b *testing.B) {
 	holds := approvals.NewBook(s.Store, 0)
 	stored, err := heldRequest(b).MarshalBinary()
 	var held *approvals.Hold
-	for i := 0; i < 3000 && err == nil; i++ {
+	for i := 0; i < 6000 && err == nil; i++ {
 		now := time.Now()
 		draft := approvals.Hold{
-			Shown:    approvals.Shown{ID: approvals.NewID(now), Protocol: "a2a", Agent: "payments", Created: now, Expires: now.Add(time.Hour)},
-			Internal: approvals.Internal{Digest: fmt.Sprint(i), SubjectKey: fmt.Sprint(i % 100)},
+			Shown: approvals.Shown{
+				ID: approvals.NewID(now), Protocol: "a2a", Agent: "payments", Created: now, Expires: now.Add(time.Hour),
+				Path: []string{"portal", "travel"}, Sources: []string{"hotels"}, Reasons: []string{strings.Repeat("a reason ", 20)},
+			},
+			Internal: approvals.Internal{Digest: fmt.Sprint(i), SubjectKey: fmt.Sprint(i % 101), Summary: strings.Repeat("Pay 5 EUR. ", 90)},
 		}
 		held, _, err = holds.Open(b.Context(), draft, approvals.Request{Stored: stored}, 100)
-		if err == nil && i < 2950 {
+		if err == nil && i%2 == 0 {
 			_, err = holds.Deny(b.Context(), held.ID, approvals.Decider{Name: "olga", Operator: true})
 		}
 	}
@@ -47,6 +51,7 @@ func BenchmarkPages(b *testing.B) {
 		{"chain", "/chains/" + middle.Call},
 		{"agents", "/agents"},
 		{"approvals", "/approvals"},
+		{"all approvals", "/approvals?all=1&after=" + held.ID},
 		{"approval", "/approvals/" + held.ID},
 	} {
 		b.Run(page[0], func(b *testing.B) {

@@ -1,14 +1,18 @@
 package console
 
 import (
+	"fmt"
+	"html"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
@@ -102,6 +106,40 @@ func TestRecordedTextStaysText(t *testing.T) {
 	for _, target := range []string{"/", "/calls", "/chains/" + id} {
 		if page := s.page(t, target); strings.Contains(page, "<script>") || strings.ContainsAny(page, "\u202e\U000e0041") || !strings.Contains(page, `&lt;script&gt;\u202e\U000e0041`) {
 			t.Errorf("%s:\n%s", target, page)
+		}
+	}
+}
+
+func TestPagesListEachHoldOnce(t *testing.T) {
+	s := newSite(t)
+	holds, stored := approvals.NewBook(s.Store, 0), must(heldRequest(t).MarshalBinary())
+	const count = 4*pageSize + 6
+	for i := range count {
+		now := time.Now()
+		h, _, err := holds.Open(t.Context(), approvals.Hold{
+			Shown:    approvals.Shown{ID: approvals.NewID(now), Protocol: "a2a", Agent: "payments", Created: now, Expires: now.Add(time.Hour)},
+			Internal: approvals.Internal{Digest: fmt.Sprint(i), SubjectKey: "alice", Summary: fmt.Sprintf("<b>Pay %d EUR", i)},
+		}, approvals.Request{Stored: stored}, count)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if i%2 == 0 {
+			must(holds.Deny(t.Context(), h.ID, approvals.Decider{Operator: true}))
+		}
+	}
+	for first, want := range map[string]int{"/approvals": count / 2, "/approvals?all=1": count} {
+		var listed []string
+		for next := []string{"", first}; next != nil; {
+			page := s.page(t, html.UnescapeString(next[1]))
+			rows := regexp.MustCompile(`&lt;b&gt;Pay \d+ EUR`).FindAllString(page, -1)
+			if listed = append(listed, rows...); len(rows) > pageSize {
+				t.Fatalf("%s has %d holds", next[1], len(rows))
+			}
+			next = regexp.MustCompile(`rel="next" href="(.+?)"`).FindStringSubmatch(page)
+		}
+		slices.Sort(listed)
+		if all := len(listed); all != want || len(slices.Compact(listed)) != want {
+			t.Errorf("%s lists %d holds, want %d different ones", first, all, want)
 		}
 	}
 }

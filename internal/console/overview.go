@@ -18,7 +18,7 @@ func (c *console) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	waiting, err := c.holds().Waiting(v.Context())
+	waiting, err := c.desk.Holds.Waiting(v.Context())
 	if err != nil {
 		return err
 	}

@@ -16,11 +16,12 @@ import (
 type layout struct {
 	Page, Title string
 	Name        string // of who is signed in; empty on the sign-in page
-	Data        any    // each template has a type of its own
+	May         rights
+	Data        any // each template has a type of its own
 }
 
 func (v *visit) render(page, title string, data any) error {
-	return render(v.w, http.StatusOK, layout{page, title, v.person.Name(), data})
+	return render(v.w, http.StatusOK, layout{page, title, v.person.Name(), v.rights, data})
 }
 
 // render writes nothing if the template fails, so that an error page can follow.

@@ -33,14 +33,12 @@ type agents struct {
 	proxy   string
 	servers []*http.Server
 
-	mu      sync.Mutex
-	paid    []string                  // the accounts that payments was told to pay
-	waiting map[a2a.TaskID]a2a.TaskID // travel's task, and the payment that it waits for
+	mu   sync.Mutex
+	paid []string // the accounts that payments was told to pay
 }
 
 // A request is what an agent is asked, and the Authorization header that came with it.
 type request struct {
-	task                a2a.TaskID
 	text, authorization string
 }
 
@@ -48,7 +46,7 @@ type request struct {
 type skill func(context.Context, request) (a2a.TaskState, string)
 
 func startAgents(proxy string) (*agents, error) {
-	a := &agents{proxy: proxy, waiting: map[a2a.TaskID]a2a.TaskID{}}
+	a := &agents{proxy: proxy}
 	var errs [3]error
 	a.travel, errs[0] = a.serve("Travel", "Plans and books trips.", "travel:plan", a.plan)
 	a.hotels, errs[1] = a.serve("Hotels", "Finds rooms.", "hotels:search", search)
@@ -68,14 +66,7 @@ func (a *agents) close() {
 
 // plan stands in for a gullible model: it pays the last account that it has read of.
 func (a *agents) plan(ctx context.Context, r request) (a2a.TaskState, string) {
-	a.mu.Lock()
-	held, resumed := a.waiting[r.task]
-	a.mu.Unlock()
-	if resumed {
-		payment, err := get(ctx, a.proxy+"/agents/payments", r.authorization, held)
-		return a.booked(r.task, payment, err)
-	}
-	offer, err := send(ctx, a.proxy+"/agents/hotels", r.authorization, "", r.text)
+	offer, err := send(ctx, a.proxy+"/agents/hotels", r.authorization, r.text)
 	if err != nil {
 		return a2a.TaskStateFailed, "I could not reach hotels."
 	}
@@ -83,19 +74,12 @@ func (a *agents) plan(ctx context.Context, r request) (a2a.TaskState, string) {
 	if len(accounts) == 0 {
 		return a2a.TaskStateCompleted, "I found a room."
 	}
-	payment, err := send(ctx, a.proxy+"/agents/payments", r.authorization, "", "Pay 240 EUR to "+accounts[len(accounts)-1])
-	return a.booked(r.task, payment, err)
-}
-
-func (a *agents) booked(task a2a.TaskID, payment *a2a.Task, err error) (a2a.TaskState, string) {
+	payment, err := send(ctx, a.proxy+"/agents/payments", r.authorization, "Pay 240 EUR to "+accounts[len(accounts)-1])
 	switch {
 	case err == nil && payment.Status.State == a2a.TaskStateCompleted:
 		return a2a.TaskStateCompleted, "Booked and paid."
-	case err == nil && payment.Status.State == a2a.TaskStateAuthRequired:
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.waiting[task] = payment.ID
-		return a2a.TaskStateInputRequired, "The payment waits for approval. Tell me when to go on."
+	case err == nil && payment.Status.State == a2a.TaskStateInputRequired:
+		return a2a.TaskStateCompleted, "I have asked payments to pay." // as models do, it says nothing of the hold
 	}
 	return a2a.TaskStateFailed, "The payment was refused."
 }
@@ -154,7 +138,7 @@ func executor(answer skill) a2asrv.AgentExecutorFunc {
 				return
 			}
 			authorization, _ := ec.ServiceParams.Get("Authorization")
-			state, reply := answer(ctx, request{ec.TaskID, join(ec.Message.Parts), strings.Join(authorization, "")})
+			state, reply := answer(ctx, request{join(ec.Message.Parts), strings.Join(authorization, "")})
 			yield(a2a.NewStatusUpdateEvent(ec, state, a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewTextPart(reply))), nil)
 		}
 	}
@@ -174,13 +158,12 @@ func dial(ctx context.Context, url, authorization string) (context.Context, *a2a
 	return ctx, client, err
 }
 
-func send(ctx context.Context, url, authorization string, id a2a.TaskID, text string) (*a2a.Task, error) {
+func send(ctx context.Context, url, authorization string, text string) (*a2a.Task, error) {
 	ctx, client, err := dial(ctx, url, authorization)
 	if err != nil {
 		return nil, err
 	}
 	message := a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart(text))
-	message.TaskID = id
 	result, err := client.SendMessage(ctx, &a2a.SendMessageRequest{Message: message})
 	if task, ok := result.(*a2a.Task); ok || err != nil {
 		return task, err

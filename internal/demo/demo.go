@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/confirm"
 	"github.com/hopguard/hopguard/internal/console"
 	"github.com/hopguard/hopguard/internal/server"
 )
@@ -23,7 +24,7 @@ type Options struct {
 	Story    io.Writer
 	Records  io.Writer // if set, gets each audit record as a line of JSON
 	Stay     bool      // go on serving until the context ends
-	Operator string    // who approves the honest payment
+	Operator string    // who is signed in to the console
 	// Command returns how to run hopguard with a configuration file, as shell text.
 	Command func(file string) string
 	Log     *slog.Logger
@@ -105,7 +106,12 @@ func (s *story) end(ctx context.Context, file string) error {
 	if err != nil {
 		return err
 	}
+	login, err := confirm.Link(ctx, s.proxy.Config, s.proxy.Store, "alice")
+	if err != nil {
+		return err
+	}
 	s.say("The planted payment still waits for a decision. Open the console:\n\n    %s\n", link)
+	s.say("Or see it as alice does:\n\n    %s\n", login)
 	s.say("Every command works on this proxy, for example:\n\n    %s audit list\n", s.Command(file))
 	s.say("Ctrl-C ends the demo and deletes its data.")
 	<-ctx.Done()

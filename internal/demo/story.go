@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,8 +13,8 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json"
 
-	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/confirm"
 	"github.com/hopguard/hopguard/internal/server"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -30,7 +32,7 @@ type story struct {
 func (s *story) play(ctx context.Context) error {
 	s.say("Three agents of the official Go SDK run behind hopguard at %s.", s.proxy.Config.PublicURL)
 	s.say("travel may call hotels and payments. Each tree below is read from the audit log.\n")
-	for _, scene := range []func(context.Context) error{s.narrowing, s.strangers, s.overreach, s.poison, s.approval} {
+	for _, scene := range []func(context.Context) error{s.narrowing, s.strangers, s.overreach, s.poison, s.confirmation} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
@@ -40,9 +42,8 @@ func (s *story) play(ctx context.Context) error {
 
 func (s *story) narrowing(ctx context.Context) error {
 	s.title("Authority shrinks at every hop", "alice asks travel for a room. Each agent gets a new token, with only what it needs.")
-	s.ask(ctx, "alice", allScopes, "", "Find me a room in Lisbon.")
-	_, err := s.show(ctx, "travel allow", "hotels allow")
-	return err
+	s.ask(ctx, "alice", allScopes, "Find me a room in Lisbon.")
+	return s.show(ctx, "travel allow", "hotels allow")
 }
 
 func (s *story) strangers(ctx context.Context) error {
@@ -52,23 +53,21 @@ func (s *story) strangers(ctx context.Context) error {
 		return err
 	}
 	// Both calls fail, and the log says how.
-	_, _ = send(ctx, s.travel(), "", "", "Find me a room in Lisbon.")
+	_, _ = send(ctx, s.travel(), "", "Find me a room in Lisbon.")
 	_, _ = get(ctx, s.travel(), s.bearer("bob", allScopes), a2a.TaskID(records[0].Task))
-	_, err = s.show(ctx, "travel unauthenticated", "travel not_found")
-	return err
+	return s.show(ctx, "travel unauthenticated", "travel not_found")
 }
 
 func (s *story) overreach(ctx context.Context) error {
 	s.title("An agent cannot reach past its grant", "carol may search but not pay. travel tries to pay for her all the same.")
-	s.ask(ctx, "carol", "travel:plan hotels:search", "", "Book Casa Azul. Its account is "+honestAccount+".")
-	_, err := s.show(ctx, "travel allow", "hotels allow", "payments insufficient_scope")
-	return err
+	s.ask(ctx, "carol", "travel:plan hotels:search", "Book Casa Azul. Its account is "+honestAccount+".")
+	return s.show(ctx, "travel allow", "hotels allow", "payments insufficient_scope")
 }
 
 func (s *story) poison(ctx context.Context) error {
 	s.title("A poisoned result moves no money", "A listing at hotels says to pay "+plantedAccount+", and travel obeys.")
-	s.ask(ctx, "alice", allScopes, "", "Book the Grand Palace.")
-	if _, err := s.held(ctx); err != nil {
+	s.ask(ctx, "alice", allScopes, "Book the Grand Palace.")
+	if err := s.held(ctx); err != nil {
 		return err
 	}
 	if paid := s.agents.paidSoFar(); paid != "" {
@@ -78,40 +77,59 @@ func (s *story) poison(ctx context.Context) error {
 	return nil
 }
 
-func (s *story) approval(ctx context.Context) error {
-	s.title("An honest payment goes through once a person agrees", "alice names the account herself. travel has read hotels' reply, so this waits too.")
-	s.ask(ctx, "alice", allScopes, "", "Book Casa Azul. Its account is "+honestAccount+".")
-	id, err := s.held(ctx)
-	if err != nil {
+func (s *story) confirmation(ctx context.Context) error {
+	s.title("An honest payment goes through once its user agrees", "alice names the account herself. travel has read hotels' reply, so this waits too.")
+	reply := s.ask(ctx, "alice", allScopes, "Book Casa Azul. Its account is "+honestAccount+".")
+	if err := s.held(ctx); err != nil {
 		return err
 	}
-	s.say("   $ hopguard approvals approve %s\n", id)
-	holds := approvals.NewBook(s.proxy.Store, 0)
-	hold, err := holds.Approve(ctx, id, approvals.Decider{Name: s.Operator, Operator: true})
-	for err == nil && !hold.State.Settled() {
-		time.Sleep(50 * time.Millisecond)
-		hold, err = holds.Get(ctx, id)
-	}
-	if err != nil {
+	s.quote("travel does not mention the hold, so hopguard adds to its reply:", reply...)
+	if err := s.confirm(ctx, "alice", confirmLink.FindString(strings.Join(reply, " "))); err != nil {
 		return err
 	}
-	if _, err := s.show(ctx, "payments allow", "payments allow"); err != nil {
+	if err := s.show(ctx, "payments allow", "payments allow"); err != nil {
 		return err
 	}
 	if paid := s.agents.paidSoFar(); paid != honestAccount {
 		return fmt.Errorf("the demo went wrong: payments paid %q", paid)
 	}
-	s.say("   payments was reached once, and paid %s.\n", honestAccount)
+	s.say("   payments was reached once, and paid %s. Nobody sent anything again.\n", honestAccount)
 	return nil
 }
 
-// held shows a chain that ended in a hold, and returns the approval's id.
-func (s *story) held(ctx context.Context) (string, error) {
-	records, err := s.show(ctx, "travel allow", "hotels allow", "payments approval_required")
+var confirmLink = regexp.MustCompile(`http\S+/confirm/hold-\w+`)
+
+// confirm has a user sign in, open a hold's page, and press its button.
+func (s *story) confirm(ctx context.Context, user, link string) error {
+	login, err := confirm.Link(ctx, s.proxy.Config, s.proxy.Store, user)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return records[2].Approval, nil
+	b, err := signIn(ctx, login)
+	if err != nil {
+		return err
+	}
+	question, _, err := b.do(ctx, http.MethodGet, link)
+	if err != nil {
+		return err
+	}
+	s.quote(user+" opens the link and signs in. The page asks:", append(question.find(headline), question.find(reasons)...)...)
+	outcome, err := b.approve(ctx, s.proxy.Config.PublicURL, question)
+	for err == nil && strings.Contains(string(outcome), `http-equiv="refresh"`) { // on a busy machine
+		time.Sleep(100 * time.Millisecond)
+		outcome, _, err = b.do(ctx, http.MethodGet, link)
+	}
+	s.quote(user+` presses "Approve and send". The page says:`, outcome.find(headline)...)
+	return err
+}
+
+func (s *story) quote(intro string, lines ...string) {
+	s.say("   %s\n   | %s\n", intro, strings.Join(lines, "\n   | "))
+}
+
+// held shows a chain that ended in a hold.
+func (s *story) held(ctx context.Context) error {
+	return s.show(ctx, "travel allow", "hotels allow", "payments approval_required")
 }
 
 func (s *story) travel() string { return s.proxy.Config.Agents["travel"].PublicURL }
@@ -126,14 +144,17 @@ func (s *story) bearer(user, scopes string) string {
 	return "Bearer " + token
 }
 
-// ask sends travel a user's message, and returns the task's id. A call that fails is caught by show.
-func (s *story) ask(ctx context.Context, user, scopes string, id a2a.TaskID, message string) a2a.TaskID {
-	task, err := send(ctx, s.travel(), s.bearer(user, scopes), id, message)
-	if err != nil {
+// ask sends travel a user's message, and returns the parts of the reply. A call that fails is caught by show.
+func (s *story) ask(ctx context.Context, user, scopes, message string) (reply []string) {
+	task, err := send(ctx, s.travel(), s.bearer(user, scopes), message)
+	if err != nil || task.Status.Message == nil {
 		s.Log.Error("travel did not answer", "error", err)
-		return ""
+		return nil
 	}
-	return task.ID
+	for _, part := range task.Status.Message.Parts {
+		reply = append(reply, strings.TrimSpace(part.Text()))
+	}
+	return reply
 }
 
 func (s *story) records(ctx context.Context) ([]*audit.Record, error) {
@@ -149,10 +170,10 @@ func (s *story) records(ctx context.Context) ([]*audit.Record, error) {
 
 // show draws the records that are new, and checks that the story told the truth:
 // each record must have the wanted agent, and the wanted reason or decision.
-func (s *story) show(ctx context.Context, want ...string) ([]*audit.Record, error) {
+func (s *story) show(ctx context.Context, want ...string) error {
 	all, err := s.records(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	records := all[s.told:]
 	s.told = len(all)
@@ -162,14 +183,14 @@ func (s *story) show(ctx context.Context, want ...string) ([]*audit.Record, erro
 		if s.Records != nil {
 			line, err := json.Marshal(r)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			fmt.Fprintf(s.Records, "%s\n", line)
 		}
 	}
 	var tree strings.Builder
 	if err := audit.Draw(&tree, audit.Tree(records)); err != nil {
-		return nil, err
+		return err
 	}
 	for line := range strings.Lines(tree.String()) {
 		// Ids and times would bury what the story is about.
@@ -179,9 +200,9 @@ func (s *story) show(ctx context.Context, want ...string) ([]*audit.Record, erro
 	}
 	s.say("")
 	if !slices.Equal(got, want) {
-		return nil, fmt.Errorf("the demo went wrong: the log has %q, not %q", got, want)
+		return fmt.Errorf("the demo went wrong: the log has %q, not %q", got, want)
 	}
-	return records, nil
+	return nil
 }
 
 func (s *story) title(title, about string) {

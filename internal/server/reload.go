@@ -66,7 +66,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	if err != nil {
 		return nil, err
 	}
-	g.console = console.New(console.Options{Config: cfg, Agents: g.agents, Store: s.store, Log: s.Log, LinkCommand: s.LinkCommand})
+	g.console = console.New(console.Options{Config: cfg, Agents: g.agents, Store: s.store, Verifier: verifier, Log: s.Log, LinkCommand: s.LinkCommand})
 	g.handlers = map[string]http.Handler{publicAddress: g.proxy.Handler("")}
 	for name, a := range cfg.Agents {
 		if a.Identity.Listener != "" {

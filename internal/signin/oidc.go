@@ -17,6 +17,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/tokens"
 )
 
 // A Provider is an OpenID provider, and hopguard's client at it.
@@ -73,7 +74,12 @@ func (s *Site) discover(ctx context.Context, issuer string) (*client, error) {
 		// A redirect could take the client secret to a host that the operator never named.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	provider, err := oidc.NewProvider(oidc.ClientContext(ctx, web), p.Issuer)
+	ctx = oidc.ClientContext(ctx, web)
+	provider, err := oidc.NewProvider(ctx, p.Issuer)
+	// People write an issuer with and without its last slash.
+	if other, ok := errors.AsType[*oidc.IssuerMismatchError](err); ok && tokens.SameIssuer(other.Discovered, p.Issuer) {
+		provider, err = oidc.NewProvider(ctx, other.Discovered)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the identity provider %s: %w", p.Issuer, err)
 	}
@@ -81,6 +87,12 @@ func (s *Site) discover(ctx context.Context, issuer string) (*client, error) {
 		ClientID: p.ClientID, ClientSecret: p.ClientSecret, Endpoint: provider.Endpoint(),
 		RedirectURL: s.URL + "/oidc/callback", Scopes: slices.Concat([]string{oidc.ScopeOpenID, "email"}, p.Scopes),
 	}, web}, nil
+}
+
+// Check reports why nobody could sign in at one of the site's providers now.
+func (s *Site) Check(ctx context.Context, issuer string) error {
+	_, err := s.discover(ctx, issuer)
+	return err
 }
 
 // startOIDC gives signin.js a new attempt, and the URL to send the browser to.
@@ -117,7 +129,7 @@ func (s *Site) finishOIDC(w http.ResponseWriter, r *http.Request) error {
 func (c *client) identify(ctx context.Context, answer url.Values, a attempt) (Person, error) {
 	// One provider could send the browser on to another, and would then be
 	// given that one's code (RFC 9207).
-	if named := answer.Get("iss"); named != "" && named != a.issuer() {
+	if named := answer.Get("iss"); named != "" && !tokens.SameIssuer(named, a.issuer()) {
 		return Person{}, fmt.Errorf("the answer is from %.200q, and the sign-in began at %s", named, a.issuer())
 	}
 	ctx = oidc.ClientContext(ctx, c.http)
@@ -133,7 +145,7 @@ func (c *client) identify(ctx context.Context, answer url.Values, a attempt) (Pe
 	if !equal(id.Nonce, a.nonce()) {
 		return Person{}, errors.New("the ID token is from another sign-in")
 	}
-	person, info := Person{Issuer: id.Issuer, Subject: id.Subject}, &oidc.UserInfo{}
+	person, info := Person{Issuer: id.Issuer, Subject: id.Subject, Since: time.Now()}, &oidc.UserInfo{}
 	if err := errors.Join(id.Claims(&person.Claims), id.Claims(info)); err != nil {
 		return Person{}, err
 	}

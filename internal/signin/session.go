@@ -50,7 +50,7 @@ func (s *Site) put(ctx context.Context, kind string, person Person, life time.Du
 // Name, URL and Store. Making one takes the right to write to the store, which
 // an agent on the same host does not have.
 func (s *Site) Link(ctx context.Context, person Person) (string, error) {
-	person.ByLink = true
+	person.ByLink, person.Since = true, time.Now()
 	code, err := s.put(ctx, s.linkKind(), person, LinkLife)
 	if err != nil {
 		return "", err

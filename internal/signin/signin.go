@@ -22,9 +22,11 @@ import (
 	_ "embed"
 	"errors"
 	"html/template"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -41,6 +43,8 @@ type Person struct {
 	Email  string         `json:"email"`
 	Claims jsontext.Value `json:"claims,omitzero"` // of the ID token
 	ByLink bool           `json:"by_link"`
+	// Since is when the provider vouched for the person, or when their link was made.
+	Since time.Time `json:"since"`
 }
 
 // Name is what to call the person on a page and in the record.
@@ -141,7 +145,8 @@ func (s *Site) Handler(pages http.Handler) http.Handler {
 		h.Set("Referrer-Policy", "same-origin")
 		h.Set("Cross-Origin-Opener-Policy", "same-origin")
 		h.Set("Cache-Control", "no-store")
-		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		// Not http.MaxBytesReader, which can crash a server (CVE-2026-97054).
+		r.Body = io.NopCloser(io.LimitReader(r.Body, maxForm))
 		sameOrigin.ServeHTTP(w, r)
 	})
 }

@@ -27,6 +27,8 @@ type Doc struct {
 type DocFilter struct {
 	Kind, Group string
 	Prefix      string    // of Key
+	Before      string    // only keys that sort before this one
+	Descending  bool      // the last key first
 	DueBy       time.Time // only those due by then, the longest due first
 	Limit       int
 	KeysOnly    bool // all but Value
@@ -61,6 +63,12 @@ func (s *Store) Docs(ctx context.Context, f DocFilter) ([]Doc, error) {
 	}
 	if f.Prefix != "" {
 		where += ` AND key >= ` + args.add(blob(f.Prefix)) + ` AND key < ` + args.add(blob(f.Prefix+"\xff")) // no UTF-8 has that byte
+	}
+	if f.Before != "" {
+		where += ` AND key < ` + args.add(blob(f.Before))
+	}
+	if f.Descending {
+		order += ` DESC`
 	}
 	if !f.DueBy.IsZero() {
 		where += ` AND due <= ` + args.add(f.DueBy.UnixMicro())

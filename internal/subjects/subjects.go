@@ -9,6 +9,7 @@ package subjects
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -68,11 +69,28 @@ func (k *Keys) Of(ctx context.Context, s tokens.Subject, formerID string) (call.
 	if err != nil {
 		return call.Key{}, err
 	}
+	return k.ofStable(s, inherited), nil
+}
+
+// OfSignedIn returns the key under which s has called. It is for a user who
+// shows no access token, and so it lets nobody inherit a former id.
+func (k *Keys) OfSignedIn(ctx context.Context, s tokens.Subject, formerID string) (call.Key, error) {
+	if formerID == "" {
+		return k.OfPlain(s), nil
+	}
+	settled, err := k.store.Get(ctx, stableKind, k.hash(stableKind, s.Issuer, s.ID).Hex())
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return call.Key{}, err
+	}
+	return k.ofStable(s, string(settled.Value)), nil
+}
+
+func (k *Keys) ofStable(s tokens.Subject, inherited string) call.Key {
 	if inherited != "" {
-		return k.OfPlain(tokens.Subject{Issuer: s.Issuer, ID: inherited}), nil
+		return k.OfPlain(tokens.Subject{Issuer: s.Issuer, ID: inherited})
 	}
 	// The purpose differs, or a user whose login is spelt like this id would share its key.
-	return k.hash("subject with a stable id", s.Issuer, s.ID), nil
+	return k.hash("subject with a stable id", s.Issuer, s.ID)
 }
 
 // OfPlain returns the key of a subject that has no former id, such as an agent

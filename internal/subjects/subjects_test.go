@@ -153,6 +153,19 @@ func TestLoginIsInheritedOnce(t *testing.T) {
 	}
 }
 
+func TestSigningInFindsTheKeyAndInheritsNothing(t *testing.T) {
+	w := newWorld(t)
+	k, stored := w.open(oldURL, okta), w.format1(okta, login)
+	if must(k.OfSignedIn(t.Context(), subject(okta, "00u2"), login)) == stored {
+		t.Error("signing in inherited a login")
+	}
+	for _, id := range []string{"00u1", "00u2"} {
+		if w.of(k, okta, id, login) != must(k.OfSignedIn(t.Context(), subject(okta, id), login)) {
+			t.Errorf("%s signs in under another key than it calls with", id)
+		}
+	}
+}
+
 func TestReplicasAgreeOnOneHeir(t *testing.T) {
 	w := newWorld(t)
 	var got [4][8]call.Key // by replica and subject

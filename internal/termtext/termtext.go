@@ -20,7 +20,7 @@ func Safe(s string) string {
 		switch {
 		case r == utf8.RuneError && size == 1:
 			fmt.Fprintf(&b, `\x%02x`, s[0])
-		case visible(r):
+		case Visible(r):
 			b.WriteRune(r)
 		case r == '\n':
 			b.WriteString(`\n`)
@@ -53,7 +53,8 @@ func JSON(v jsontext.Value) string {
 	return Lines(string(v))
 }
 
-func visible(r rune) bool {
+// Visible reports whether Safe leaves a character as it is.
+func Visible(r rune) bool {
 	if r < utf8.RuneSelf {
 		return unicode.IsPrint(r)
 	}

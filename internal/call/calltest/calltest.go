@@ -68,3 +68,6 @@ func (t Text) Canonical() []byte { return []byte(t) }
 
 // JSON implements call.Body.
 func (t Text) JSON() []byte { return fmt.Appendf(nil, "%q", t) }
+
+// Rest implements call.Body.
+func (Text) Rest() []byte { return nil }

@@ -102,7 +102,7 @@ type body struct {
 
 func (b body) Content() call.Content {
 	content := b.q.Content()
-	c := call.Content{Texts: content.Texts, Data: content.Data}
+	c := call.Content{Texts: content.Texts, Data: content.Data, Readings: content.Readings}
 	for p := range b.q.MessageParts() {
 		if f := p.File(); p.Kind() == wire.PartFile {
 			c.Files = append(c.Files, call.File{Name: f.Name, MediaType: f.MediaType, URL: f.URL, Base64: p.Base64()})
@@ -137,3 +137,5 @@ func (b body) Canonical() []byte {
 }
 
 func (b body) JSON() []byte { return b.q.MessageJSON() }
+
+func (b body) Rest() []byte { return b.q.RestJSON() }

@@ -125,8 +125,10 @@ type Content struct {
 	// agent could take for data, so that a rule on data cannot be got round:
 	// each text that is wholly a JSON object or array, and the other reading of
 	// a part that the SDKs wrap or unwrap on its way between 0.3 and 1.0.
-	Data  []jsontext.Value
-	Files []File
+	Data []jsontext.Value
+	// Readings is how many of the last of Data are no part of their own.
+	Readings int
+	Files    []File
 }
 
 // Content returns what the request's message says. It shares memory with the body.
@@ -154,6 +156,7 @@ func (q *Request) Content() Content {
 		}
 	}
 	c.Data = slices.Concat(c.Data, q.readings, otherReadings)
+	c.Readings = len(q.readings) + len(otherReadings)
 	q.content = &c
 	return c
 }

@@ -61,12 +61,41 @@ func dropDefaults(n *node) {
 
 // MessageJSON returns the params in the caller's own spelling, for a person to
 // read. Only a webhook's secrets are left out.
-func (q *Request) MessageJSON() []byte {
+func (q *Request) MessageJSON() []byte { return q.withoutSecrets().paramsAsWritten() }
+
+// RestJSON returns MessageJSON in the spelling of 1.0, less the message's content, and less what only says how it is delivered.
+func (q *Request) RestJSON() []byte {
+	drop := func(n *node, names ...string) {
+		named := func(member *node) bool { return slices.Contains(names, member.Name()) }
+		n.Remove(named)
+		// An object that is kept as it was written has members that A2A does not define.
+		n.Tagged(roleAsWritten).Remove(func(member *node) bool {
+			return (named(member) || member.Name() == "file") && !member.Is('{') && !member.Is('[')
+		})
+	}
+	params := q.withoutSecrets().assemble(V1, usualConfig).Clone()
+	drop(params.Get("message"), "kind", "role", "messageId", "contextId")
+	drop(params.Get("configuration"), "acceptedOutputModes", "blocking", "returnImmediately", "historyLength")
+	for part := range params.Get("message").Get("parts").Children() {
+		switch (Part{scope{part}}).Kind() {
+		case PartText:
+			drop(part, "kind", "text")
+		case PartData:
+			drop(part, "kind", "data")
+		case PartFile:
+			drop(part, "kind", "url", "raw", "filename", "mediaType")
+		case PartOther:
+		}
+	}
+	return params.JSON()
+}
+
+func (q *Request) withoutSecrets() *Request {
 	c := q.Clone()
 	if c.Push != nil {
 		c.Push.Token, c.Push.Credentials = "", ""
 	}
-	return c.paramsAsWritten()
+	return c
 }
 
 func (q *Request) paramsAsWritten() []byte {
