@@ -22,7 +22,7 @@ import (
 var version string
 
 var commands = []func(*app) *cobra.Command{
-	demoCommand, serveCommand, initCommand, checkCommand, tokenCommand, cardCommand,
+	demoCommand, serveCommand, initCommand, checkCommand, tokenCommand, cardCommand, mandateCommand,
 	policyCommand, auditCommand, approvalsCommand, revokeCommand, keysCommand, consoleCommand,
 }
 

@@ -53,6 +53,9 @@ func (c *checker) agents() {
 		c.frontEnd(key, a)
 		c.headers(key+".headers", a)
 		c.credential(key+".credential", a)
+		if a.Mandate != nil {
+			c.mandate(key+".mandate", a.Mandate.Audience)
+		}
 		// A default of false would let one agent's output set off another's payment.
 		if a.URL != "" && served > 1 && !c.has(key+".side_effects") {
 			c.fail(key, "%s needs side_effects, now that two agents or servers are served\nhint: write `side_effects: true` if it can pay, send or delete; otherwise false", key)

@@ -45,6 +45,7 @@ type Config struct {
 	Push      Push      `yaml:"push"`
 	Audit     Audit     `yaml:"audit"`
 	Console   Console   `yaml:"console"`
+	Mandates  Mandates  `yaml:"mandates"`
 
 	// Whose tokens are believed. With none, hopguard is its own issuer.
 	Issuers []Issuer `yaml:"issuers"`
@@ -275,6 +276,8 @@ type Agent struct {
 	Headers    Headers    `yaml:"headers"`
 	Card       Card       `yaml:"card"`
 	Credential Credential `yaml:"credential"`
+	// If set, the AP2 mandates in its messages are verified and charged.
+	Mandate *Mandate `yaml:"mandate"`
 }
 
 // ClientCert is the certificate that hopguard shows to an agent.
