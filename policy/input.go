@@ -3,9 +3,11 @@ package policy
 import (
 	"bytes"
 	"encoding/binary"
+	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +27,7 @@ type Input struct {
 	Scopes    []string `json:"scopes"`
 	Task      Task     `json:"task"`
 	Taint     Taint    `json:"taint"`
+	Payment   *Payment `json:"payment"` // nil unless the call is known to pay
 
 	// Message is called only if a rule reads it. It may be nil.
 	Message func() Message `json:"-"`
@@ -79,6 +82,13 @@ type Derived struct {
 	Source string `json:"source"`
 }
 
+// Payment is what a call pays, as a mandate or a merchant says.
+type Payment struct {
+	Amount   int64  `json:"amount"` // in minor units
+	Currency string `json:"currency"`
+	Payee    string `json:"payee"`
+}
+
 // An Effect says what a call does to its target.
 type Effect string
 
@@ -117,7 +127,7 @@ func inputError(err error) error {
 	case errors.Is(err, json.ErrUnknownName):
 		return fmt.Errorf("there is no field %s", field)
 	}
-	kinds := map[reflect.Kind]string{reflect.Struct: "an object", reflect.Slice: "a list", reflect.Bool: "true or false", reflect.String: "a string"}
+	kinds := map[reflect.Kind]string{reflect.Struct: "an object", reflect.Slice: "a list", reflect.Bool: "true or false", reflect.String: "a string", reflect.Int64: "a whole number"}
 	return fmt.Errorf("%s must be %s", field, kinds[wrong.GoType.Kind()])
 }
 
@@ -171,6 +181,26 @@ var fields = []field{
 	text("task.context_id", func(c *call) string { return c.Task.ContextID }),
 	list("taint.sources", func(c *call) []string { return c.Taint.Sources }),
 	document("taint.derived", func(c *call) []Derived { return c.Taint.Derived }),
+	payment("payment.amount", func(p *Payment) *ast.Term { return ast.NumberTerm(stdjson.Number(strconv.FormatInt(p.Amount, 10))) }),
+	payment("payment.currency", func(p *Payment) *ast.Term { return ast.StringTerm(p.Currency) }),
+	payment("payment.payee", func(p *Payment) *ast.Term { return ast.StringTerm(p.Payee) }),
+}
+
+// payment is left out of a call that pays nothing, so that no rule on an amount fires for it.
+func payment(path string, get func(*Payment) *ast.Term) field {
+	term := func(c *call) (*ast.Term, error) {
+		if c.Payment == nil {
+			return nil, nil
+		}
+		return get(c.Payment), nil
+	}
+	key := func(b []byte, c *call) []byte {
+		if c.Payment == nil {
+			return appendKey(b, "")
+		}
+		return appendKey(b, get(c.Payment).String())
+	}
+	return field{path, key, term}
 }
 
 func text(path string, get func(*call) string) field {
@@ -257,6 +287,9 @@ func inputTerm(fields []field, c *call) (*ast.Term, error) {
 		term, err := f.term(c)
 		if err != nil {
 			return nil, err
+		}
+		if term == nil {
+			continue
 		}
 		parent, name := root, f.path
 		if group, leaf, nested := strings.Cut(f.path, "."); nested {

@@ -51,6 +51,13 @@ type Decision struct {
 	OwnConfirm []string `json:"-"`
 }
 
+// Confirmed returns the decision as it stands once the user has agreed. d may be shared, so it is not changed.
+func (d *Decision) Confirmed() *Decision {
+	confirmed := *d
+	confirmed.Confirm = nil
+	return &confirmed
+}
+
 // Verdict is "deny", "hold" or "allow".
 func (d *Decision) Verdict() string {
 	switch {

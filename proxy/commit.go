@@ -25,7 +25,7 @@ type permit struct {
 func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) {
 	change, handle := p.effects(t, f)
 	change.Record = t.record(forwarded(t))
-	if err := p.store(ctx, f.Facts, change); err != nil {
+	if err := p.storeCall(ctx, t, f.Facts, change); err != nil {
 		return nil, err
 	}
 	if t.action.Effect == call.Stops {
@@ -34,6 +34,30 @@ func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) 
 		}
 	}
 	return &permit{t, f, handle}, nil
+}
+
+// storeCall stores what effects returned. The record of a call that spends goes with its charge, and comes last.
+func (p *Proxy) storeCall(ctx context.Context, t trail, facts *call.Facts, change store.Change) error {
+	if !t.verdict.use.Charges() {
+		return p.store(ctx, facts, change)
+	}
+	record := change.Record
+	change.Record = nil
+	if err := p.store(ctx, facts, change); err != nil {
+		return err
+	}
+	err := p.mandates.Charge(context.WithoutCancel(ctx), t.verdict.use, record)
+	if err != nil { // a commit whose answer was lost may have been stored
+		p.refund(ctx, t)
+	}
+	return err
+}
+
+// refund gives back what a call was charged, once it is certain that its target did not act on it.
+func (p *Proxy) refund(ctx context.Context, t trail) {
+	if err := p.mandates.Refund(context.WithoutCancel(ctx), t.verdict.use, t.id); err != nil {
+		p.Log.Warn("a call that was not sent may stay charged to its mandate", "call", t.id, "error", err)
+	}
 }
 
 // effects returns what an allowed call changes before it is sent, and the handle for its target.

@@ -11,6 +11,7 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
@@ -25,6 +26,8 @@ type verdict struct {
 
 	taint   []string
 	derived []call.Derived
+
+	use commerce.Use // of its mandates
 
 	policy   string         // its digest
 	claims   jsontext.Value // that it reads
@@ -73,6 +76,11 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	dropped := authority.Dropped(v.Task, f.Facts)
 	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent).Without(dropped), to.delegates(), in.time)
 
+	var badMandate error
+	if v.hold == nil { // else nothing is sent, and the hold's own sending may have used the mandate up
+		v.use, badMandate = f.mandates.Check(v.Task, f.Facts, in.time)
+	}
+
 	engine := p.Policy()
 	v.policy, v.claims, v.offered = engine.Digest(), engine.Claims(c.Origin.Claims), v.grant.Scopes().List()
 	v.decision, err = engine.Decide(ctx, policyInput(c, to, action, v))
@@ -81,8 +89,12 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	}
 	dropped = dropped.Union(tokens.NewScopes(v.decision.DropScopes...))
 	v.grant = v.grant.Narrow(v.grant.Scopes().Without(dropped), v.grant.Expiry())
-	if err := p.enforce(c, to, action, v, dropped, f.Messages); err != nil {
+	if err := cmp.Or(p.enforce(c, to, action, v, dropped, f.Messages), badMandate); err != nil {
 		return v, err
+	}
+	// An earlier hold still holds the call: it may be this very payment, made or denied without the mandate.
+	if v.use.StandsIn {
+		v.decision = v.decision.Confirmed()
 	}
 	return v, f.Err()
 }
@@ -160,6 +172,7 @@ func policyInput(c call.Caller, to target, action call.Action, v verdict) *polic
 		Scopes:    v.offered,
 		Task:      policy.Task{ID: v.Task.ID, ContextID: v.Task.Context},
 		Taint:     policy.Taint{Sources: v.taint},
+		Payment:   (*policy.Payment)(v.use.Payment),
 	}
 	if v.claims != nil {
 		in.Subject.Claims = v.claims // all that the rules read, and quicker to scan

@@ -24,10 +24,11 @@ func TestLayers(t *testing.T) {
 	for pkg, forbidden := range map[string]map[string]string{
 		"cardverify": library, "tokens": library, "policy": library, "sanitize": library,
 		"internal/call": check, "internal/identity": check, "internal/authority": check, "internal/ownership": check,
-		"internal/taint": check, "internal/approvals": check, "internal/limits": check,
+		"internal/taint": check, "internal/approvals": check, "internal/limits": check, "internal/mandate": check, "internal/commerce": check,
 		"internal/protocol/...": adapter,
 		"cmd/hopguard": {
 			module + "e2e": "test code must not reach the binary", module + "internal/pgtest": "likewise", module + "internal/call/calltest": "likewise",
+			module + "internal/mandate/mandatetest": "likewise",
 		},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+pkg).Output()

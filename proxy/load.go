@@ -10,6 +10,7 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/taint"
@@ -24,10 +25,12 @@ type loaded struct {
 	values taint.Values
 	resolved
 	holds []*approvals.Hold // the subject's live ones, if they could bear on this call
+
+	mandates commerce.Presented
 }
 
 // load reads the facts about a call. That is one trip to the store, unless the
-// call has to do with a hold, or shows a handle from an earlier turn.
+// call has to do with a hold or a mandate, or shows a handle from an earlier turn.
 func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.Action) (f loaded, err error) {
 	f = loaded{Facts: call.NewFacts(call.NewHolder(time.Now())), caller: c, owner: ownership.Of(c, to.Name, p.key)}
 	f.resolved, err = p.resolveHolds(ctx, f.owner.Key, action)
@@ -55,6 +58,10 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	// PostgreSQL has sent most of these along, and SQLite needs no round trip for them.
 	rest := slices.DeleteFunc(append(f.owner.Holders(f.names, f.Facts), f.reader.Holders()...), f.Loaded)
 	if err := p.loadMarks(ctx, f.Facts, rest...); err != nil {
+		return f, err
+	}
+	f.mandates, err = p.mandates.Load(ctx, f.caller, to.Agent.Agent, action, time.Now())
+	if err != nil {
 		return f, err
 	}
 	if action.Effect.Acts() && c.Approval == nil && approvals.MayHave(p.callerKey(c), to.Name, f.Facts) {

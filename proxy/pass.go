@@ -36,6 +36,7 @@ func (s *passage) run(ctx context.Context, request call.Request) (outcome, error
 	credential, err := p.credential(ctx, pm)
 	if err != nil {
 		s.outcome.decision = audit.Deny // the agent is not reached
+		p.refund(ctx, pm.trail)
 		return s.result(), err
 	}
 	s.clean(request.Cleaner, credential, pm.handle)
@@ -43,6 +44,9 @@ func (s *passage) run(ctx context.Context, request call.Request) (outcome, error
 		err = s.list(ctx, lister, credential)
 	} else {
 		err = s.forward(ctx, request, credential)
+	}
+	if err != nil && !s.mayHaveActed {
+		p.refund(ctx, pm.trail)
 	}
 	if err == nil && pm.facts.through != nil {
 		err = p.holds.Tell(context.WithoutCancel(ctx), pm.facts.through, false)
@@ -57,6 +61,7 @@ func (s *passage) forward(ctx context.Context, request call.Request, credential 
 	}
 	l := s.p.openLine(ctx, s.permit, names, credential)
 	defer l.close()
+	defer func() { s.mayHaveActed = l.reached || s.follower.State != "" || s.recorded }()
 	reply, err := request.Send(l.ctx, l)
 	if err != nil {
 		return s.lost(l, l.failed(err))

@@ -18,6 +18,7 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/confirm"
 	"github.com/hopguard/hopguard/internal/identity"
@@ -65,6 +66,7 @@ type Proxy struct {
 	holds       approvals.Book
 	desk        confirm.Desk
 	pages       http.Handler // at which users decide
+	mandates    commerce.Mandates
 	limits      *limits.Limits
 	a2a         *a2a.Adapter
 	cleaner     *sanitize.Cleaner
@@ -108,6 +110,7 @@ func New(o Options) (*Proxy, error) {
 		Agents: identity.NewDirectory(cfg.Agents), Verify: p.verify, Open: p.authorities.Open, Subjects: o.Subjects, Origins: cfg.CORS.Origins,
 	}
 	p.taint = taint.New(cfg.Agents, p.key, func(a *config.Agent) call.Key { return o.Subjects.OfPlain(identity.Standing(a)) })
+	p.mandates = commerce.Mandates{Trust: &cfg.Mandates.Trust, Cleaner: p.cleaner, Store: o.Store, Name: p.key}
 	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
 	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier}
 	p.pages = confirm.Pages(confirm.Options{Desk: p.desk, Subjects: o.Subjects, Revocations: o.Revocations, Log: o.Log})

@@ -10,6 +10,7 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/store"
@@ -41,6 +42,8 @@ type passage struct {
 	status   int          // of the target's reply
 	outcome  outcome
 	recorded bool // the outcome is on record, and nothing has been sent since
+	// mayHaveActed is set once the request has been sent, unless the target certainly did not take it.
+	mayHaveActed bool
 }
 
 func (p *Proxy) newPassage(pm *permit, to audience) *passage {
@@ -97,6 +100,12 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 	}
 	if err := s.follow(ctx, out); err != nil {
 		return nil, call.AsRefusal(err)
+	}
+	s.mark(s.verdict.use.Marks(s.follower.Task)...)
+	if s.target.Mandate != nil {
+		if err := commerce.CheckSigned(out.Piece.JSON(), s.p.cleaner.With(s.secrets...)); err != nil {
+			return nil, call.ErrTarget.Because(err)
+		}
 	}
 	webhooks, err := s.mapWebhooks(ctx, out)
 	if err != nil {

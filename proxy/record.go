@@ -76,6 +76,12 @@ func (t trail) record(o outcome) *audit.Record {
 		r.ScopesGranted, r.Credential = v.grant.Scopes().List(), t.target.Credential.Mode
 		r.Unnarrowed = r.Credential == config.Forward
 	}
+	if hashes := v.use.Hashes; len(hashes) > 0 {
+		r.Mandate, r.Checkout, r.StoodIn = hashes[0], strings.Join(hashes[1:], ""), v.use.StandsIn
+	}
+	if pays := v.use.Payment; pays != nil {
+		r.Amount, r.Currency, r.Payee = pays.Amount, pays.Currency, pays.Payee
+	}
 	if a := c.Approval; a != nil {
 		r.Approval, r.DecidedBy = a.Hold, a.By
 	}

@@ -89,6 +89,9 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	if err != nil {
 		c.Error, decision = err.Error(), &policy.Decision{Deny: []string{"a rule failed"}}
 	}
+	if r.StoodIn {
+		decision = decision.Confirmed()
+	}
 	c.Decision = decision.Verdict()
 	if hadScopes && !p.admits(r, decision.DropScopes) {
 		c.Decision, c.Error = audit.Deny, "insufficient_scope: the draft drops a scope that "+r.Agent+" requires"
@@ -148,6 +151,9 @@ func recordedInput(r *audit.Record) *policy.Input {
 		Subject: policy.Subject{ID: r.Subject, Issuer: r.Issuer, Claims: r.Claims},
 		Caller:  r.Caller, Chain: r.Path, Scopes: r.ScopesOffered, Time: r.Time,
 		Task: policy.Task{ID: r.Task, ContextID: r.Context}, Taint: policy.Taint{Sources: r.Taint},
+	}
+	if r.Currency != "" {
+		in.Payment = &policy.Payment{Amount: r.Amount, Currency: r.Currency, Payee: r.Payee}
 	}
 	for _, d := range r.Derived {
 		kind, source, _ := strings.Cut(d, ":")

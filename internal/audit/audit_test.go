@@ -133,7 +133,7 @@ func alter(v reflect.Value) {
 		v.Set(reflect.ValueOf([]string{""}))
 	case time.Time:
 		v.Set(reflect.ValueOf(old.Add(1)))
-	case int:
+	case int, int64:
 		v.SetInt(1)
 	case float64:
 		v.SetFloat(1)

@@ -65,6 +65,7 @@ var (
 	decisionField  = numberOf("decision")
 	reasonField    = numberOf("reason")
 	taskField      = numberOf("task")
+	stateField     = numberOf("state")
 	statusField    = numberOf("status")
 	durationField  = numberOf("duration_ms")
 	kindField      = numberOf("kind")

@@ -23,6 +23,7 @@ type index struct {
 type class struct {
 	caller, agent, decision, reason string
 	call, pending                   bool
+	opening                         bool // see row
 }
 
 type row struct {
@@ -31,6 +32,10 @@ type row struct {
 	batch                Position
 	offset, class        uint16
 	subject, task, chain uint16
+	// opening says that its call's target had not answered yet. Such a record comes before
+	// the call's others wherever it stands: one that is stored with documents is in another
+	// writer's chain, and positions do not order those. It is kept in the class.
+	opening bool
 }
 
 const rowSize = 30
@@ -52,6 +57,7 @@ func (x *index) read(i int, r *row) {
 	r.time, r.call, r.batch = int64(le.Uint64(b)), le.Uint32(b[8:]), Position(le.Uint64(b[12:]))
 	r.offset, r.class = le.Uint16(b[20:]), le.Uint16(b[22:])
 	r.subject, r.task, r.chain = le.Uint16(b[24:]), le.Uint16(b[26:]), le.Uint16(b[28:])
+	r.opening = int(r.class) < len(x.classes) && x.classes[r.class].opening
 }
 
 func (r row) position() Position { return r.batch + Position(r.offset) }
@@ -60,6 +66,12 @@ func (r row) position() Position { return r.batch + Position(r.offset) }
 func compareRows(a, b row) int {
 	if a.time != b.time {
 		return cmp.Compare(a.time, b.time)
+	}
+	if a.call == b.call && a.opening != b.opening {
+		if a.opening {
+			return -1
+		}
+		return 1
 	}
 	return cmp.Or(cmp.Compare(a.call, b.call), cmp.Compare(a.position(), b.position()))
 }
@@ -105,8 +117,13 @@ func (x *Indexer) Len() int { return len(x.rows) }
 // Add indexes a record.
 func (x *Indexer) Add(e *Entry) {
 	v := e.values
+	// The indexes of format 1 are signed as they are, so its records are ordered by position alone.
+	pending, opening := flag(v.Pending()), e.format > 1 && v.Pending() && len(v[stateField]) == 0
+	if opening {
+		pending = []byte(openingFlag)
+	}
 	class := make([]byte, 0, 256)
-	for _, value := range [...][]byte{v[callerField], v[agentField], v[decisionField], v[reasonField], flag(v.isCall()), flag(v.Pending())} {
+	for _, value := range [...][]byte{v[callerField], v[agentField], v[decisionField], v[reasonField], flag(v.isCall()), pending} {
 		class = protowire.AppendBytes(class, value)
 	}
 	n, ok := x.numbers[string(class)]
@@ -120,9 +137,11 @@ func (x *Indexer) Add(e *Entry) {
 	}
 	x.rows = append(x.rows, row{
 		time: int64(toNumber(v[timeField])), call: fingerprint(v[callField]), batch: e.batch, offset: uint16(e.Position - e.batch), class: n,
-		subject: shortFingerprint(v[subjectField]), task: shortFingerprint(v[taskField]), chain: shortFingerprint(v[chainField]),
+		subject: shortFingerprint(v[subjectField]), task: shortFingerprint(v[taskField]), chain: shortFingerprint(v[chainField]), opening: opening,
 	})
 }
+
+const openingFlag = "\x02"
 
 func flag(set bool) []byte {
 	if set {
@@ -169,7 +188,7 @@ func parseIndex(b []byte) (*index, error) {
 	}
 	x := &index{rows: b[n:]}
 	for t := range slices.Chunk(texts, 6) {
-		x.classes = append(x.classes, class{t[0], t[1], t[2], t[3], t[4] != "", t[5] != ""})
+		x.classes = append(x.classes, class{t[0], t[1], t[2], t[3], t[4] != "", t[5] != "", t[5] == openingFlag})
 	}
 	var r row
 	for i := range x.len() {

@@ -31,7 +31,7 @@ const (
 // of an agent's own error.
 var Reasons = []string{
 	"unauthenticated", "invalid_token", "insufficient_scope", "delegation_denied", "authority_ended", "policy_denied",
-	"not_found", "bad_request", "too_large", "rate_limited", "card_unverified", "unavailable", "upstream_failed",
+	"mandate_invalid", "not_found", "bad_request", "too_large", "rate_limited", "card_unverified", "unavailable", "upstream_failed",
 	"approval_required", "agent_error",
 }
 
@@ -86,6 +86,14 @@ type Record struct {
 	Protocol string `json:"protocol,omitzero" field:"36"`
 	Tool     string `json:"tool,omitzero" field:"37"`
 	Count    int    `json:"count,omitzero" field:"38"` // of the refusals that a CountedRefusals record stands for
+
+	// Mandate is the hash of the call's mandate. If that is a payment, Checkout is that of the checkout mandate beside it.
+	Mandate  string `json:"mandate,omitzero" field:"39"`
+	Checkout string `json:"checkout_mandate,omitzero" field:"40"`
+	StoodIn  bool   `json:"stood_in,omitzero" field:"41"` // the mandate took the place of the user's confirmation
+	Amount   int64  `json:"amount,omitzero" field:"42"`   // in minor units
+	Currency string `json:"currency,omitzero" field:"43"`
+	Payee    string `json:"payee,omitzero" field:"44"`
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action

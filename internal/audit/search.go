@@ -322,6 +322,7 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 	pending := map[call]class{} // counted, unless a later block has their outcome or release
 	newestPending := int64(math.MinInt64)
 	indexes := loader{log: l, blocks: slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from })}
+	previous := []*scan{{index: &index{}}}
 	for n := range indexes.blocks {
 		x, err := indexes.load(n)
 		if err != nil {
@@ -331,7 +332,7 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 		var r row
 		for i, overlap := 0, newestPending; i < x.len(); i++ {
 			x.read(i, &r)
-			if r.time < from {
+			if r.time < from || r.opening && superseded(r, previous) { // its chain was signed after that of its outcome
 				continue
 			}
 			if r.time <= overlap {
@@ -347,6 +348,7 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 		for i, n := range totals {
 			counts[x.classes[i]] += n
 		}
+		previous[0].index = x
 	}
 	for _, k := range pending {
 		counts[k]++

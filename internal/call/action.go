@@ -114,6 +114,15 @@ type Content struct {
 	Files []File
 	// Arguments are a tool's, as a JSON object. A message has none.
 	Arguments jsontext.Value
+	// OnlyData says that the message has nothing besides its data parts: no text, metadata or webhook.
+	OnlyData bool
+}
+
+// A Payment is what a request pays, as a mandate or a merchant says.
+type Payment struct {
+	Amount   int64  `json:"amount"`   // in minor units
+	Currency string `json:"currency"` // in upper case
+	Payee    string `json:"payee"`
 }
 
 // A File is a file in a message. It has a URL, or its bytes in Base64.

@@ -130,6 +130,8 @@ type Piece interface {
 	Store() []byte
 	// Text returns what it says, for a person to read.
 	Text() string
+	// JSON returns all of it, for a check that reads every string before it is cleaned.
+	JSON() []byte
 }
 
 // A Treatment says how one reply is cleaned.

@@ -16,6 +16,7 @@ const (
 	DelegationDenied  = "delegation_denied"
 	AuthorityEnded    = "authority_ended"
 	PolicyDenied      = "policy_denied"
+	MandateInvalid    = "mandate_invalid"
 	NotFound          = "not_found"
 	BadRequest        = "bad_request"
 	TooLarge          = "too_large"
@@ -28,7 +29,7 @@ const (
 var statusOf = map[string]int{
 	Unauthenticated: http.StatusUnauthorized, InvalidToken: http.StatusUnauthorized,
 	InsufficientScope: http.StatusForbidden, DelegationDenied: http.StatusForbidden,
-	AuthorityEnded: http.StatusForbidden, PolicyDenied: http.StatusForbidden,
+	AuthorityEnded: http.StatusForbidden, PolicyDenied: http.StatusForbidden, MandateInvalid: http.StatusForbidden,
 	TooLarge: http.StatusRequestEntityTooLarge, RateLimited: http.StatusTooManyRequests,
 	CardUnverified: http.StatusServiceUnavailable, Unavailable: http.StatusServiceUnavailable,
 	UpstreamFailed: http.StatusBadGateway,

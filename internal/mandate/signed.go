@@ -9,16 +9,22 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Signed yields each JWT or SD-JWT that stands in a text as a word of its own.
+// Signed yields each JWT or SD-JWT in a text.
 // Mandates, checkout JWTs and receipts are all such values.
 func Signed(text string) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		if !strings.Contains(text, "ey") { // which is how base64 spells the start of a JSON object
-			return
-		}
-		for word := range strings.FieldsFuncSeq(text, outsideAlphabet) {
-			word = strings.Trim(word, ".") // of the sentence around it
-			if strings.HasPrefix(word, "ey") && strings.Count(word, ".") >= 2 && !yield(word) {
+		for rest := text; ; {
+			start := strings.Index(rest, "eyJ") // which is how base64 spells the start of a JWT's header
+			if start < 0 {
+				return
+			}
+			word := rest[start:]
+			if end := strings.IndexFunc(word, outsideAlphabet); end >= 0 {
+				word = word[:end]
+			}
+			rest = rest[start+len(word):]
+			word = strings.TrimRight(word, ".") // of the sentence around it
+			if strings.Count(word, ".") >= 2 && !yield(word) {
 				return
 			}
 		}

@@ -425,3 +425,39 @@ func TestFollow(t *testing.T) {
 		}
 	})
 }
+
+// The record of a call that spends is stored with documents, and so in another chain than its outcome.
+func TestLastRecordOfACallInTwoChains(t *testing.T) {
+	for _, blockSize := range []int{2, 100} {
+		t.Run(fmt.Sprint(blockSize), func(t *testing.T) { both(t, lastRecordInTwoChains(blockSize)) })
+	}
+}
+
+func lastRecordInTwoChains(blockSize int) func(*testing.T, Options) {
+	return func(t *testing.T, o Options) {
+		s := openLog(t, o, blockSize)
+		check(t, s.Commit(ctx, Change{Record: &audit.Record{Kind: audit.KindAction}})) // so that this chain is the older
+		r := audit.Record{Call: "c", Chain: "c", Time: time.Now(), Agent: "bank", Decision: audit.Allow}
+		check(t, s.Put(ctx, Doc{Kind: "k", Key: "k"}, &r))
+		wantLast := func() {
+			t.Helper()
+			for _, got := range [][]*audit.Record{list(t, s, audit.Filter{Agent: "bank"}), list(t, s, audit.Filter{Agent: "bank", Decision: audit.Allow}), must(s.Chains(ctx, "c"))} {
+				if len(got) != 1 || got[0].State != r.State || got[0].Status != r.Status {
+					t.Fatalf("in blocks of %d, got %d records, the first %+v; want %+v", blockSize, len(got), got[0], r)
+				}
+			}
+		}
+		r.Task, r.State = "t", "working"
+		check(t, s.Commit(ctx, Change{Record: &r}))
+		wantLast()
+		r.State, r.Status = "completed", 200
+		check(t, s.Commit(ctx, Change{Record: &r}))
+		wantLast()
+		check(t, s.Checkpoint(ctx))
+		wantLast()
+		if edges := must(s.Edges(ctx, time.Time{})); len(edges) != 1 || edges[0].Allowed != 1 {
+			t.Errorf("in blocks of %d, counted %+v", blockSize, edges)
+		}
+		must(verify(s, ""))
+	}
+}

@@ -102,7 +102,7 @@ type body struct {
 
 func (b body) Content() call.Content {
 	content := b.q.Content()
-	c := call.Content{Texts: content.Texts, Data: content.Data, Readings: content.Readings}
+	c := call.Content{Texts: content.Texts, Data: content.Data, Readings: content.Readings, OnlyData: b.q.OnlyData()}
 	for p := range b.q.MessageParts() {
 		if f := p.File(); p.Kind() == wire.PartFile {
 			c.Files = append(c.Files, call.File{Name: f.Name, MediaType: f.MediaType, URL: f.URL, Base64: p.Base64()})

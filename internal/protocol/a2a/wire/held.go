@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/hopguard/hopguard/internal/protocol/jsontree"
@@ -24,6 +26,14 @@ func (e *Event) Store() []byte {
 	}
 	n, _ := e.spell(e.from, true) // only a translation can fail
 	return append([]byte{byte(e.from.dialect)}, n.JSON()...)
+}
+
+// JSON returns all that the agent wrote in the event, in no particular dialect.
+func (e *Event) JSON() []byte {
+	if e.body == nil {
+		return nil
+	}
+	return slices.Concat(e.body.JSON(), cmp.Or(e.wrapper, object()).JSON())
 }
 
 // RestoreEvent is the reverse of Event.Store. The event refers to b.
