@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -276,15 +277,27 @@ func BenchmarkTwoLinks(b *testing.B) {
 
 // FuzzVerify changes the text. Whatever still passes must be the same purchase under the same ids.
 func FuzzVerify(f *testing.F) {
-	text := twoLinks()
-	want, _ := verify(text)
+	read := func(name string) string { // from files, since each process of the fuzzer would make other keys
+		text, err := os.ReadFile("../../examples/commerce/ap2/" + name)
+		if err != nil {
+			f.Fatal(err)
+		}
+		return strings.TrimSpace(string(text))
+	}
+	trust, text := Trust{Roots: []Root{{Keys: mustKeys(read("orla.jwks")), User: orla}}}, read("payment.sdjwt")
+	expect := Expect{User: orla, Audiences: []string{"credential-provider"}, Now: time.Now()}
+	want, err := trust.Verify(text, expect)
+	if err != nil {
+		f.Fatal(err)
+	}
 	f.Add(text)
+	f.Add(read("too-much.sdjwt"))
 	f.Add(text[:strings.Index(text, "~~")+1])
 	f.Fuzz(func(t *testing.T, text string) {
 		for signed := range Signed(text) {
 			Resembles(signed)
 		}
-		got, err := verify(text)
+		got, err := trust.Verify(text, expect)
 		if err == nil && (got.ID != want.ID || got.Amount != want.Amount || got.Allowances[0].ID != want.Allowances[0].ID) {
 			t.Errorf("got %+v", got)
 		}
