@@ -160,6 +160,24 @@ func (w *format1World) addOldTasks(t *testing.T, n int) {
 	noError(t, err)
 }
 
+func (w *format1World) wantFormat1(t *testing.T) {
+	t.Helper()
+	db := w.openDatabase(t)
+	defer db.Close()
+	if format := selectAll(t, db, `SELECT max(version_id) FROM hopguard_format`); string(format[0][0]) != "1" {
+		t.Fatalf("the store has format %s", format[0][0])
+	}
+}
+
+// The manual has operators run the new release's check while the old one still serves.
+func TestCheckLeavesAFormat1StoreAsItIs(t *testing.T) {
+	eachFormat1World(t, func(t *testing.T, w *format1World) {
+		w.restore(t, "")
+		w.Run("check")
+		w.wantFormat1(t)
+	})
+}
+
 func TestInterruptedMigrationLosesNothing(t *testing.T) {
 	eachFormat1World(t, func(t *testing.T, w *format1World) {
 		const added = 30_000 // enough for the migration to take a good while
@@ -169,11 +187,7 @@ func TestInterruptedMigrationLosesNothing(t *testing.T) {
 		harness.Eventually(t, "the migration starts", func() bool { return strings.Contains(w.Log(), "migrating the store") })
 		time.Sleep(30 * time.Millisecond)
 		w.Kill()
-		db := w.openDatabase(t)
-		if format := selectAll(t, db, `SELECT max(version_id) FROM hopguard_format`); string(format[0][0]) != "1" {
-			t.Fatalf("the kill left format %s", format[0][0])
-		}
-		noError(t, db.Close())
+		w.wantFormat1(t)
 
 		w.Start()
 		if total := w.As("alice", "hotels").RPC("ListTasks", `{"pageSize":1}`).OK(t).Body.Get("result.totalSize"); string(total) != fmt.Sprint(added+2) {

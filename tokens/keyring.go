@@ -6,7 +6,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"hash"
 	"math/big"
@@ -20,6 +19,7 @@ import (
 	"github.com/maypok86/otter/v2"
 	"golang.org/x/crypto/cryptobyte"
 	"golang.org/x/crypto/cryptobyte/asn1"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // MintedPrefix starts every access token that a Keyring signs, so that one can
@@ -262,7 +262,7 @@ func (k *Keyring) Sum(purpose string, parts ...string) [32]byte {
 // ("a", "bc") would have the same hash.
 func appendParts(b []byte, parts ...string) []byte {
 	for _, part := range parts {
-		b = append(binary.AppendUvarint(b, uint64(len(part))), part...)
+		b = protowire.AppendString(b, part)
 	}
 	return b
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 const (
@@ -69,7 +69,7 @@ type use struct {
 func (m *Mint) key(kid string) digest {
 	b := make([]byte, 0, 512)
 	for _, parts := range [...][]string{{kid, m.Issuer, m.Audience, m.Agent, m.Sub}, m.Actors, m.Grant.scopes.sorted} {
-		b = appendParts(binary.AppendUvarint(b, uint64(len(parts))), parts...)
+		b = appendParts(protowire.AppendVarint(b, uint64(len(parts))), parts...)
 	}
 	return sha256.Sum256(b)
 }

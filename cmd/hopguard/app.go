@@ -31,8 +31,9 @@ type app struct {
 	dataDir    string
 	json       bool
 
-	started bool // the command line was understood
-	store   *store.Store
+	started  bool // the command line was understood
+	store    *store.Store
+	docsOnly bool // see store.Options
 }
 
 // config loads the file or, where there is none, what `serve --agent` saved.
@@ -80,7 +81,7 @@ func (a *app) openLog(ctx context.Context) (*store.Store, *keys.Keys, error) {
 }
 
 func (a *app) openStore(ctx context.Context, cfg *config.Config) (*store.Store, *keys.Keys, error) {
-	st, err := store.Open(ctx, store.Options{Dir: cfg.Data, Database: cfg.Database, Secret: cfg.Secret, Log: a.log(slog.LevelWarn)})
+	st, err := store.Open(ctx, store.Options{Dir: cfg.Data, Database: cfg.Database, Secret: cfg.Secret, DocsOnly: a.docsOnly, Log: a.log(slog.LevelWarn)})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -57,6 +57,7 @@ func (c *checked) note(err error) {
 }
 
 func (a *app) check(ctx context.Context) error {
+	a.docsOnly = true // it is run before an upgrade, while the older release still serves
 	cfg, st, k, err := a.open(ctx)
 	if err != nil {
 		return err

@@ -88,7 +88,6 @@ func (a *app) serve(ctx context.Context, o server.Options, f config.Flags) error
 		}
 		return a.welcome(r)
 	}
-	server.TuneGC()
 	return server.Run(ctx, o)
 }
 

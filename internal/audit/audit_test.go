@@ -34,10 +34,10 @@ func newKeys() *tokens.Keyring { return must(tokens.NewKeyring(must(tokens.NewSe
 func export(keys Signer, blocks ...[]Record) []string {
 	var out bytes.Buffer
 	x := NewExporter(&out)
-	writer := Chain{Link: Link{Position: At(1, 0)}, Key: NewKey([32]byte{1})}
+	writer := HashChain{Link: Link{Position: At(1, 0)}, Key: NewKey([32]byte{1})}
 	c := &Checkpoint{Block: 1}
 	for _, records := range blocks {
-		reader := Chain{Link: writer.Link, Key: writer.Key}
+		reader := HashChain{Link: writer.Link, Key: writer.Key}
 		var encoded [][]byte
 		for _, r := range records {
 			encoded = append(encoded, r.Encode(nil))
@@ -153,7 +153,7 @@ func TestEncodingIsAsPublished(t *testing.T) {
 		}
 	}
 	r := Record{Call: "c", Time: time.Unix(0, 5), Taint: []string{"a", "bc"}, Status: 200, Unnarrowed: true, Tool: "t"}
-	chain := Chain{Link: Link{Position: At(7, 0)}}
+	chain := HashChain{Link: Link{Position: At(7, 0)}}
 	chain.Append([][]byte{r.Encode(nil)})
 	hashed := strings.Repeat("\x00", 32) + "\x00\x00\x00\x07\x00\x00\x00\x01" + "\x82\x00" + "\x0a\x01c" + "\xca\x01\x05\x01a\x02bc" +
 		"\xf2\x01\x08\x00\x00\x00\x00\x00\x00\x00\x05" + "\xfa\x01\x08\x00\x00\x00\x00\x00\x00\x00\xc8" +
@@ -165,7 +165,7 @@ func TestEncodingIsAsPublished(t *testing.T) {
 
 // A caller chooses the name of an extension's method, and of a tool.
 func TestKindDoesNotComeFromTheOperation(t *testing.T) {
-	b := new(Chain).Append([][]byte{Record{Kind: KindCall, Operation: "Approve", Decision: Allow}.Encode(nil)})
+	b := new(HashChain).Append([][]byte{(&Record{Kind: KindCall, Operation: "Approve", Decision: Allow}).Encode(nil)})
 	must(0, b.Each(func(e *Entry) error {
 		if !e.Record().IsCall() || !e.Pending() {
 			t.Errorf("a call was taken for an operator's action: %+v", e.Record())
@@ -294,7 +294,7 @@ func TestNewID(t *testing.T) {
 
 // Whoever can write to the database chooses these bytes.
 func FuzzStoredBytes(f *testing.F) {
-	b := new(Chain).Append([][]byte{Record{Subject: "alice", Decision: Allow}.Encode(nil)})
+	b := new(HashChain).Append([][]byte{(&Record{Subject: "alice", Decision: Allow}).Encode(nil)})
 	var x Indexer
 	must(0, b.Each(func(e *Entry) error { x.Add(e); return nil }))
 	index := x.Block().Index

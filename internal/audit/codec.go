@@ -29,6 +29,26 @@ type field struct {
 	index  int // in the struct
 	number protowire.Number
 	name   string // in JSON and CSV
+	shape  shape
+}
+
+// A shape is one of the types that a member of Record may have.
+type shape int
+
+const (
+	textShape shape = iota
+	listShape
+	jsonShape
+	timeShape
+	intShape
+	floatShape
+	boolShape
+)
+
+var shapes = map[reflect.Type]shape{
+	reflect.TypeFor[string](): textShape, reflect.TypeFor[[]string](): listShape, reflect.TypeFor[jsontext.Value](): jsonShape,
+	reflect.TypeFor[time.Time](): timeShape, reflect.TypeFor[int](): intShape, reflect.TypeFor[int64](): intShape,
+	reflect.TypeFor[float64](): floatShape, reflect.TypeFor[bool](): boolShape,
 }
 
 var (
@@ -40,11 +60,12 @@ var (
 func readFields() (fields []field) {
 	for member := range reflect.TypeFor[Record]().Fields() {
 		number, err := strconv.Atoi(member.Tag.Get("field"))
-		if err != nil {
-			panic(fmt.Sprintf("audit.Record.%s has no field number", member.Name))
+		shape, known := shapes[member.Type]
+		if err != nil || !known {
+			panic(fmt.Sprintf("audit.Record.%s has no field number, or a type that cannot be stored", member.Name))
 		}
 		name, _, _ := strings.Cut(member.Tag.Get("json"), ",")
-		fields = append(fields, field{member.Index[0], protowire.Number(number), name})
+		fields = append(fields, field{member.Index[0], protowire.Number(number), name, shape})
 	}
 	return fields
 }
@@ -72,9 +93,16 @@ var (
 	protocolField  = numberOf("protocol")
 )
 
-// Encode appends r's fields to b, for Chain.Append. It first makes them fit for
+// Encode appends r's fields to b, for HashChain.Append. It first makes them fit for
 // export: an export is verified by encoding it again, so each value must survive JSON.
-func (r Record) Encode(b []byte) []byte {
+func (r *Record) Encode(b []byte) []byte {
+	if r.Time.IsZero() || r.Call == "" || r.Kind == "" || len(r.Claims) > 0 {
+		r = completed(*r)
+	}
+	return r.appendFields(b, true)
+}
+
+func completed(r Record) *Record {
 	if r.Time.IsZero() {
 		r.Time = time.Now()
 	}
@@ -89,7 +117,7 @@ func (r Record) Encode(b []byte) []byte {
 		}
 		r.Claims = claims
 	}
-	return r.appendFields(b, tidy)
+	return &r
 }
 
 func tidy(s string) string {
@@ -104,10 +132,37 @@ func tidy(s string) string {
 
 // appendFields leaves out the fields that are not set, which is why a new field
 // does not change the encoding of an old record.
-func (r *Record) appendFields(b []byte, clean func(string) string) []byte {
-	record, value := reflect.ValueOf(r).Elem(), make([]byte, 0, 256)
+func (r *Record) appendFields(b []byte, tidied bool) []byte {
+	text := func(v reflect.Value) string {
+		if tidied {
+			return tidy(v.String())
+		}
+		return v.String()
+	}
+	record, value := reflect.ValueOf(r).Elem(), make([]byte, 0, 512)
 	for _, f := range fieldsByNumber {
-		value = appendValue(value[:0], record.Field(f.index), clean)
+		value = value[:0]
+		switch v := record.Field(f.index); f.shape {
+		case textShape:
+			value = append(value, text(v)...)
+		case listShape:
+			for i := range v.Len() {
+				value = protowire.AppendString(value, text(v.Index(i)))
+			}
+		case jsonShape:
+			value = append(value, v.Bytes()...)
+		case timeShape:
+			t, _ := reflect.TypeAssert[time.Time](v)
+			value = appendNumber(value, uint64(t.UnixNano()))
+		case intShape:
+			value = appendNumber(value, uint64(v.Int()))
+		case floatShape:
+			value = appendNumber(value, math.Float64bits(v.Float()))
+		case boolShape:
+			if v.Bool() {
+				value = append(value, 1)
+			}
+		}
 		if len(value) > 0 {
 			b = appendField(b, f.number, value)
 		}
@@ -119,54 +174,23 @@ func appendField(b []byte, number protowire.Number, value []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(b, number, protowire.BytesType), value)
 }
 
-var (
-	listType = reflect.TypeFor[[]string]()
-	jsonType = reflect.TypeFor[jsontext.Value]()
-	timeType = reflect.TypeFor[time.Time]()
-)
-
-// appendValue appends nothing for a member that is empty, zero or false.
-func appendValue(b []byte, v reflect.Value, clean func(string) string) []byte {
-	switch {
-	case v.Kind() == reflect.String:
-		return append(b, clean(v.String())...)
-	case v.Type() == listType:
-		for i := range v.Len() {
-			b = protowire.AppendString(b, clean(v.Index(i).String()))
-		}
-		return b
-	case v.Type() == jsonType:
-		return append(b, v.Bytes()...)
-	case v.Type() == timeType:
-		t, _ := reflect.TypeAssert[time.Time](v)
-		return appendNumber(b, uint64(t.UnixNano()))
-	case v.CanInt():
-		return appendNumber(b, uint64(v.Int()))
-	case v.CanFloat():
-		return appendNumber(b, math.Float64bits(v.Float()))
-	case v.Bool():
-		return append(b, 1)
-	}
-	return b
-}
-
-// setValue is the reverse of appendValue.
-func setValue(v reflect.Value, b []byte) {
-	switch {
-	case v.Kind() == reflect.String:
+// set gives the member v the value that appendFields wrote as b.
+func (f field) set(v reflect.Value, b []byte) {
+	switch f.shape {
+	case textShape:
 		v.SetString(string(b))
-	case v.Type() == listType:
+	case listShape:
 		items, _ := cutList(b)
 		v.Set(reflect.ValueOf(items))
-	case v.Type() == jsonType:
+	case jsonShape:
 		v.SetBytes(slices.Clone(b))
-	case v.Type() == timeType:
+	case timeShape:
 		v.Set(reflect.ValueOf(time.Unix(0, int64(toNumber(b))).UTC()))
-	case v.CanInt():
+	case intShape:
 		v.SetInt(int64(toNumber(b)))
-	case v.CanFloat():
+	case floatShape:
 		v.SetFloat(math.Float64frombits(toNumber(b)))
-	default:
+	case boolShape:
 		v.SetBool(true)
 	}
 }
@@ -243,7 +267,7 @@ func (v values) Record() *Record {
 	record := reflect.ValueOf(r).Elem()
 	for _, f := range fieldsByNumber {
 		if len(v[f.number]) > 0 {
-			setValue(record.Field(f.index), v[f.number])
+			f.set(record.Field(f.index), v[f.number])
 		}
 	}
 	return r

@@ -27,8 +27,8 @@ func WriteCSV(w io.Writer, calls iter.Seq2[*Record, error]) error {
 		if err != nil {
 			return err
 		}
-		for i := range row {
-			row[i] = inert(cell(reflect.ValueOf(r).Elem().Field(i)))
+		for i, f := range fieldsAsDeclared {
+			row[i] = inert(f.cell(reflect.ValueOf(r).Elem().Field(f.index)))
 		}
 		if err := out.Write(row); err != nil {
 			return err
@@ -39,21 +39,21 @@ func WriteCSV(w io.Writer, calls iter.Seq2[*Record, error]) error {
 }
 
 // cell spells a member of Record.
-func cell(v reflect.Value) string {
-	switch {
-	case v.Kind() == reflect.String:
+func (f field) cell(v reflect.Value) string {
+	switch f.shape {
+	case textShape:
 		return v.String()
-	case v.Type() == listType:
+	case listShape:
 		list, _ := reflect.TypeAssert[[]string](v)
 		return strings.Join(list, " ")
-	case v.Type() == jsonType:
+	case jsonShape:
 		return string(v.Bytes())
-	case v.Type() == timeType:
+	case timeShape:
 		t, _ := reflect.TypeAssert[time.Time](v)
 		return t.Format(time.RFC3339Nano)
-	case v.CanInt():
+	case intShape:
 		return strconv.FormatInt(v.Int(), 10)
-	case v.CanFloat():
+	case floatShape:
 		return strconv.FormatFloat(v.Float(), 'f', -1, 64)
 	}
 	return strconv.FormatBool(v.Bool())

@@ -34,7 +34,7 @@ type Exporter struct {
 // NewExporter returns an Exporter that writes to w.
 func NewExporter(w io.Writer) *Exporter {
 	b := bufio.NewWriterSize(w, 64<<10)
-	// Claims are hashed as they are spelled.
+	// Claims are hashed as they are spelled, so their escapes must not be rewritten.
 	return &Exporter{w: b, enc: jsontext.NewEncoder(b, jsontext.PreserveRawStrings(true))}
 }
 
@@ -95,7 +95,7 @@ func VerifyExport(export io.Reader, v *Verifier) (Report, error) {
 type exportChecker struct {
 	v     *Verifier
 	spans []Span // what is left of the block
-	chain Chain
+	chain HashChain
 }
 
 func (x *exportChecker) check(text []byte) error {
@@ -120,15 +120,15 @@ func (x *exportChecker) check(text []byte) error {
 		return &Tampered{Problem: "no checkpoint covers this line: it was inserted, or the first record of its block was removed or moved"}
 	}
 	v := newValues()
-	v.read(l.appendFields(make([]byte, 0, len(text)), func(s string) string { return s }))
-	x.chain.advance(v, cmp.Or(l.Format, 1))
+	v.read(l.appendFields(make([]byte, 0, len(text)), false))
+	x.chain.finish(v.appendHashed(x.chain.start(), cmp.Or(l.Format, 1)))
 	at := x.chain.Position
 	switch {
 	case l.Writer == at.Writer() && l.Seq > at.Seq():
 		return &Tampered{Position: at, Problem: "was removed or moved"}
 	case l.Format != Format && (l.Format != 0 || !v.fitsFormat1()):
 		return &Tampered{at, l.Call, altered}
-	// Times that are 584 years apart are encoded alike.
+	// Times that are 584 years apart have the same Unix nanoseconds, so the hash alone cannot tell them apart.
 	case l.Writer != at.Writer(), l.Seq != at.Seq(), l.Hash != x.chain.Hash, !l.Time.Equal(time.Unix(0, l.Time.UnixNano())):
 		return &Tampered{at, l.Call, altered}
 	}

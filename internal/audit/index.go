@@ -19,7 +19,7 @@ type index struct {
 	rows    []byte
 }
 
-// A class is what many calls of a block have in common, spelled out once.
+// A class is the fields that many calls of a block have in common. It is stored once, and rows give its number.
 type class struct {
 	caller, agent, decision, reason string
 	call, pending                   bool

@@ -43,7 +43,7 @@ var Reasons = []string{
 //
 // This struct is the one table of fields: the stored form, JSON and CSV all
 // follow its tags. To add a field, add a line at the end with the next number.
-// It may be a string, a []string, an int, a float64 or a bool. Stored records
+// It may be a string, a []string, an int, an int64, a float64 or a bool. Stored records
 // depend on the numbers, so none may change or be used again.
 type Record struct {
 	Call          string    `json:"call" field:"1"`
@@ -102,7 +102,7 @@ func (r *Record) IsCall() bool { return r.Kind == KindCall || r.Kind == "" }
 
 // Shed returns the scopes that the caller held and the agent was not granted.
 func (r *Record) Shed() []string {
-	forwarded := r.Credential != "" || len(r.ScopesGranted) > 0 // hopguard answers for a held task by itself
+	forwarded := r.Credential != "" || len(r.ScopesGranted) > 0 // a poll of a hold is allowed, and not forwarded
 	if r.Decision != Allow || r.Unnarrowed || !forwarded {
 		return nil
 	}

@@ -20,8 +20,8 @@ type Log struct {
 	Batches func(first []Position, visit func(Batch) error) error
 }
 
-// A database sends the rows of one query while they are being read, but is idle
-// between queries. So a search asks for this many at once, some 4 MB of each.
+// A search asks for this many at once, which is some 4 MB of each. The database works
+// ahead while the rows of one query are read, but stands idle between queries.
 const (
 	indexesAtOnce = 32
 	recordsAtOnce = 512
@@ -31,9 +31,9 @@ const (
 type loader struct {
 	log    *Log
 	blocks []Block
-	brief  bool // the reader may stop early, so little is read ahead at first
+	brief  bool // the search may stop early, so little is read ahead at first
 	page   map[int64][]byte
-	end    int // of the blocks that page answers for
+	end    int // page covers the blocks before this index
 }
 
 func (d *loader) load(i int) (*index, error) {
@@ -150,16 +150,19 @@ func (x *index) chains() *chainSet {
 	return &s
 }
 
-// A scan is a block that a search has opened and not yet passed.
+// A scan is a block that a search has opened, and whose times it has not yet gone beyond.
 type scan struct {
 	*index
 	hits []row // in the order of the search
 	end  int64
 }
 
-// search merges the blocks by time: newest first if f.Last is set. Blocks
-// overlap, because a call's outcome is written long after it began, so a row
-// is not passed on until every block that could hold its time is open.
+// search merges the blocks by time: newest first if f.Last is set.
+//
+// A record has the time at which its call began, and a long call's outcome is written
+// to a much later block. So blocks overlap in time, and a row is not passed on until
+// every block that could have a later record of its call is open.
+//
 // If note is set, it sees each index that had to be loaded.
 func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bool) error {
 	from, to := bounds(f.Since, f.Until)
@@ -171,7 +174,8 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 	start := func(b Block) int64 { return min(sign*b.Oldest, sign*b.Newest) }
 	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(start(a), start(b)) })
 
-	changing := cmp.Or(f.Decision, f.Reason, f.Task, f.ID) != "" // these differ between a call's records
+	// A call's first record may match such a filter while its last does not.
+	changing := cmp.Or(f.Decision, f.Reason, f.Task, f.ID) != ""
 	var open []*scan
 	var waiting [][]row
 	count := 0 // of the rows in waiting
@@ -319,7 +323,7 @@ func (l *Log) Edges(since time.Time) ([]Edge, error) {
 		id   uint32
 	}
 	counts := map[class]int{}
-	pending := map[call]class{} // counted, unless a later block has their outcome or release
+	pending := map[call]class{} // calls that are open or held; a later block may have their outcome
 	newestPending := int64(math.MinInt64)
 	indexes := loader{log: l, blocks: slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from })}
 	previous := []*scan{{index: &index{}}}

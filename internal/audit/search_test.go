@@ -18,7 +18,7 @@ type shelf struct {
 // newShelf makes n calls, of which the first and last share a chain.
 func newShelf(n int) *shelf {
 	s := &shelf{indexes: map[int64][]byte{}, bodies: map[Position][]byte{}}
-	chain := Chain{Key: NewKey([32]byte{})}
+	chain := HashChain{Key: NewKey([32]byte{})}
 	for i := range n {
 		r := Record{Call: fmt.Sprint("call", i), Chain: fmt.Sprint("chain", i%(n-1)), Time: time.Unix(int64(i+1), 0), Status: 200}
 		batch := chain.Append([][]byte{r.Encode(nil)})

@@ -35,7 +35,7 @@ type Verifier struct {
 	first    int64 // the first block met
 	last     Checkpoint
 	lastHash Hash
-	chains   map[int64]*Span // all that has been met of each writer
+	chains   map[int64]*Span // how much of each writer's chain has been checked
 
 	kept     map[Position]keptLink
 	keptLast int64
@@ -58,7 +58,7 @@ func NewVerifier(jwks []byte) (*Verifier, error) {
 var compactJWS = regexp.MustCompile(`eyJ[\w-]+\.[\w-]+\.[\w-]+`)
 
 // Keep finds the checkpoints in any text, such as the process log. The log
-// must then hold all that they cover, which shows a tail that was cut off.
+// must then hold all that they cover, which shows if its newest records were deleted.
 func (v *Verifier) Keep(text io.Reader) error {
 	for lines := bufio.NewReader(text); ; {
 		line, readErr := lines.ReadString('\n')
@@ -160,8 +160,8 @@ func (v *Verifier) Record(at Link, signed bool) error {
 	return nil
 }
 
-// Chains returns what has been met of each chain, in order of position.
-func (v *Verifier) Chains() []Span {
+// Followed returns how much of each writer's hash chain has been checked, in order of position.
+func (v *Verifier) Followed() []Span {
 	var spans []Span
 	for _, writer := range slices.Sorted(maps.Keys(v.chains)) {
 		spans = append(spans, *v.chains[writer])
@@ -172,7 +172,7 @@ func (v *Verifier) Chains() []Span {
 // Finish checks that nothing is missing from either end.
 func (v *Verifier) Finish() (Report, error) {
 	v.report.Writers, v.report.Pruned = len(v.chains), v.last.PrunedBlock > 0
-	for _, s := range v.Chains() {
+	for _, s := range v.Followed() {
 		if s.After > 0 && s.Writer > v.last.PrunedWriter {
 			return v.report, &Tampered{Position: At(s.Writer, 1), Problem: removed}
 		}

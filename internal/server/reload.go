@@ -78,6 +78,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 
 // start sends new calls to g.
 func (s *server) start(g *generation) {
+	paceCollector(g.cfg.Limits.Memory)
 	s.process.Limits.Set(g.cfg.Limits)
 	s.work.Go(func() { g.agents.Run(g.ctx) })
 	s.work.Go(func() { g.proxy.Run(g.ctx) })
@@ -95,9 +96,6 @@ func (s *server) handler(address string) http.Handler {
 			// listener was taken away.
 			http.Error(w, "this address is no longer served", http.StatusServiceUnavailable)
 			return
-		}
-		if r.ProtoMajor == 2 {
-			growStack(r.ProtoMajor)
 		}
 		h.ServeHTTP(w, r)
 	})

@@ -109,12 +109,12 @@ func (b *backlog) read(use func(*view)) error {
 
 func (b *backlog) do(r *request) error {
 	// Changes that come faster than they are flushed must wait, or they would fill the memory.
-	if len(r.claims)+len(r.marks) > 0 {
+	if len(r.tasks)+len(r.marks) > 0 {
 		if err := b.flushOver(2 * b.flushAt); err != nil {
 			return err
 		}
 	}
-	if len(r.claims) > 0 || r.lookup != nil && r.lookup.namesRows() {
+	if len(r.tasks) > 0 || r.lookup != nil && r.lookup.namesRows() {
 		b.pruneMu.RLock()
 		defer b.pruneMu.RUnlock()
 	}
@@ -238,11 +238,11 @@ func (b *backlog) commit(group []*request, more []statement) error {
 func (b *backlog) plan(group []*request) (id int64, changed backlogRow, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if slices.ContainsFunc(group, func(r *request) bool { return len(r.claims) > 0 }) {
+	if slices.ContainsFunc(group, func(r *request) bool { return len(r.tasks) > 0 }) {
 		err = b.read(func(v *view) {
 			for _, r := range group {
-				for i, c := range r.claims {
-					r.claims[i].stored = v.claimTask(c.row)
+				for i, c := range r.tasks {
+					r.tasks[i].stored = v.claimTask(c.row)
 				}
 			}
 			changed.tasks = v.written

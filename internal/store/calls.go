@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
@@ -93,7 +94,7 @@ func (s *Store) Lookup(ctx context.Context, q Query) (Found, error) {
 		if len(q.Holders) == 0 && !q.counts() {
 			return Found{}, nil
 		}
-		if found, ok := s.state.lookupCached(&q); ok {
+		if found, ok := s.keeper.lookupCached(&q); ok {
 			return found, nil
 		}
 	}
@@ -101,7 +102,7 @@ func (s *Store) Lookup(ctx context.Context, q Query) (Found, error) {
 		return Found{}, err
 	}
 	l := &lookup{Query: q}
-	if err := s.state.do(&request{lookup: l}); err != nil {
+	if err := s.keeper.do(&request{lookup: l}); err != nil {
 		return Found{}, err
 	}
 	return l.found, nil
@@ -113,6 +114,8 @@ type Change struct {
 	Tasks  []call.Task   // in order
 	Marks  []call.Mark
 }
+
+var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Commit returns once c is on disk. A caller that has left is still recorded,
 // so the context is not heeded. After an error, c may or may not be stored.
@@ -126,10 +129,10 @@ type Change struct {
 // owner, unless it is a NewContext. It then stores the rest, with the context
 // of a refused NewContext, and returns ErrForeignTask.
 func (s *Store) Commit(_ context.Context, c Change) error {
-	r := &request{claims: make([]claim, len(c.Tasks)), marks: make([]markRow, len(c.Marks))}
+	r := &request{tasks: make([]taskWrite, len(c.Tasks)), marks: make([]markRow, len(c.Marks))}
 	now := time.Now().UnixMicro()
 	for i, t := range c.Tasks {
-		r.claims[i].row = newTaskRow(t, now)
+		r.tasks[i].row = newTaskRow(t, now)
 	}
 	for i, m := range c.Marks {
 		if len(m.Name) > maxMarkName {
@@ -138,12 +141,15 @@ func (s *Store) Commit(_ context.Context, c Change) error {
 		r.marks[i] = newMarkRow(m)
 	}
 	if c.Record != nil {
-		r.record = c.Record.Encode(make([]byte, 0, 640))
+		buffer := recordBuffers.Get().(*[]byte)
+		defer recordBuffers.Put(buffer)
+		*buffer = c.Record.Encode((*buffer)[:0])
+		r.record = *buffer
 	}
-	if err := s.state.do(r); err != nil {
+	if err := s.keeper.do(r); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(r.claims, func(c claim) bool { return !c.stored }) {
+	if slices.ContainsFunc(r.tasks, func(c taskWrite) bool { return !c.stored }) {
 		return ErrForeignTask
 	}
 	return nil

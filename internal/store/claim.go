@@ -11,6 +11,10 @@ import (
 
 // claimTask carries out one task of a commit, and reports whether it was stored.
 func (v *view) claimTask(t *taskRow) bool {
+	if v.allNew(t) { // as for most calls, and one query in place of three
+		v.putTask(t)
+		return true
+	}
 	if t.NewContext {
 		v.takeContext(t)
 	}

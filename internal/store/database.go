@@ -4,15 +4,20 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"iter"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // timeout is how long a database that hangs can hold up a call.
 const timeout = 5 * time.Second
 
-// A database is all that differs between SQLite and PostgreSQL. They are sent
+// A database is all that differs between SQLite and PostgreSQL. They are mostly sent
 // the same SQL. SQLite numbers $1, $2... as it meets them, so each must first
 // appear in order.
 type database struct {
@@ -26,9 +31,8 @@ type database struct {
 	// These two are SQLite's alone.
 
 	// read runs queries on the writing connection, whose cache of pages no commit empties.
-	read func(func(sqliteTx) error) error
-	// lockServing keeps other processes from using tasks and marks, until close.
-	lockServing func() error
+	read    func(func(sqliteTx) error) error
+	serving *flock.Flock // see lockServing
 }
 
 // A statement is a query if it has scan, which is called for each row.
@@ -48,28 +52,50 @@ func (p *parameters) add(arg any) string {
 	return "$" + strconv.Itoa(len(*p))
 }
 
-// rowsPerInsert is the most rows to give insertRows. Each number of rows is another statement to prepare.
+// rowsPerInsert is small because each number of rows up to it is another statement to keep prepared.
 const rowsPerInsert = 16
 
-// insertRows puts a VALUES clause for the rows between head and tail.
-func insertRows[T any](head string, rows []T, values func(T) []any, tail string) statement {
-	var args []any
-	text := append(append(make([]byte, 0, 512), head...), " VALUES "...)
-	for _, row := range rows {
-		text = append(text, '(')
-		for _, value := range values(row) {
-			args = append(args, value)
-			text = append(strconv.AppendInt(append(text, '$'), int64(len(args)), 10), ',')
+// An insert is an INSERT statement with a place for its rows.
+type insert[T any] struct {
+	head, tail string
+	values     func(row T, args []any) []any // appends those of one row
+}
+
+// statements stores the rows, several with each statement.
+func (in insert[T]) statements(rows []T) iter.Seq[statement] {
+	return func(yield func(statement) bool) {
+		var last statement
+		for chunk := range slices.Chunk(rows, rowsPerInsert) {
+			st := statement{sql: last.sql, args: make([]any, 0, len(last.args))}
+			for _, row := range chunk {
+				st.args = in.values(row, st.args)
+			}
+			if len(st.args) != len(last.args) {
+				st.sql = in.text(len(chunk), len(st.args)/len(chunk))
+			}
+			if !yield(st) {
+				return
+			}
+			last = st
 		}
-		text = append(text[:len(text)-1], "),"...)
 	}
-	return statement{sql: string(text[:len(text)-1]) + " " + tail, args: args}
+}
+
+func (in insert[T]) text(rows, width int) string {
+	lists, placeholders := make([]string, rows), make([]string, width)
+	for row := range lists {
+		for i := range placeholders {
+			placeholders[i] = "$" + strconv.Itoa(row*width+i+1)
+		}
+		lists[row] = "(" + strings.Join(placeholders, ", ") + ")"
+	}
+	return in.head + " VALUES " + strings.Join(lists, ", ") + " " + in.tail
 }
 
 type scanner interface{ Scan(dest ...any) error }
 
-// A blob is a string stored as bytes. PostgreSQL refuses text with a NUL or
-// bad UTF-8, with which one caller could fail the commits of a whole group.
+// A blob is a string stored as bytes. PostgreSQL refuses text with a NUL or bad
+// UTF-8, so as text one caller's id could fail the commits of a whole group.
 type blob string
 
 func (b blob) Value() (driver.Value, error) { return []byte(b), nil }

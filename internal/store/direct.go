@@ -60,12 +60,12 @@ func claimTasks(group []*request) []statement {
 	var work []statement
 	var locks []int64
 	for _, r := range group {
-		for i := range r.claims {
-			c := &r.claims[i]
+		for i := range r.tasks {
+			c := &r.tasks[i]
 			locks = append(locks, c.row.key, c.row.upstreamKey)
 			work = append(work, statement{
 				sql:  `SELECT claim_task(ROW($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)::tasks, $18, $19)`,
-				args: append(c.row.values(), claimNames[c.row.Claim], c.row.NewContext),
+				args: append(c.row.appendValues(make([]any, 0, 19)), claimNames[c.row.Claim], c.row.NewContext),
 				scan: into(&c.stored),
 			})
 		}
@@ -81,25 +81,28 @@ func claimTasks(group []*request) []statement {
 	return append([]statement{lockSomeTasks, lockEach}, work...)
 }
 
-// writeMarks stores a group's marks and adds to its counters, in order of holder and name.
+// writeMarks stores a group's marks, and then adds to its counters, each in order of holder.
 func writeMarks(group []*request, now time.Time) []statement {
-	type write struct {
-		markRow
-		statement
-	}
-	var writes []write
+	var marks []markRow
+	var counting []*lookup
 	for _, r := range group {
-		for i, m := range r.marks {
-			writes = append(writes, write{m, upsertMarks(r.marks[i : i+1])})
-		}
-		if l := r.lookup; l != nil && l.counts() {
-			writes = append(writes, write{markRow{holder: l.Count, name: counterName}, increment(l, now)})
+		marks = append(marks, r.marks...)
+		if r.lookup != nil && r.lookup.counts() {
+			counting = append(counting, r.lookup)
 		}
 	}
-	slices.SortStableFunc(writes, func(a, b write) int { return compareMarks(a.markRow, b.markRow) })
-	work := make([]statement, len(writes))
-	for i, w := range writes {
-		work[i] = w.statement
+	slices.SortStableFunc(marks, compareMarks)
+	var distinct []markRow
+	for _, m := range marks {
+		if last := len(distinct) - 1; last >= 0 && compareMarks(distinct[last], m) == 0 {
+			m.expires, distinct = max(m.expires, distinct[last].expires), distinct[:last]
+		}
+		distinct = append(distinct, m)
+	}
+	work := slices.Collect(upsertMarks.statements(distinct))
+	slices.SortStableFunc(counting, func(a, b *lookup) int { return compareKeys(a.Count, b.Count) })
+	for _, l := range counting {
+		work = append(work, increment(l, now))
 	}
 	return work
 }
@@ -126,11 +129,11 @@ type groupReads struct {
 func (g *groupReads) add(l *lookup) {
 	tasks := make([]foundRow, len(l.Tasks))
 	for i, id := range l.Tasks {
-		g.addRow(&tasks[i], `key = $2`, rowKey(l.Agent, id))
+		g.addRow(&tasks[i], `tasks WHERE key = $2`, rowKey(l.Agent, id))
 	}
 	var context foundRow
 	if l.Context != "" {
-		g.addRow(&context, `context_key = $2 AND owner = $3 AND void = 0 AND context = $4 ORDER BY key LIMIT 1`, hashContext(l.Context), l.Owner[:], blob(l.Context))
+		g.addRow(&context, `find_context($2, $3, $4)`, l.Owner[:], blob(l.Context), hashContext(l.Context))
 	}
 	var pruned time.Time
 	if l.namesRows() {
@@ -151,9 +154,9 @@ func (g *groupReads) add(l *lookup) {
 }
 
 // addRow reads a row and its marks in one statement, and so from one snapshot.
-func (g *groupReads) addRow(found *foundRow, where string, args ...any) {
+func (g *groupReads) addRow(found *foundRow, from string, args ...any) {
 	g.work = append(g.work, statement{
-		sql: `SELECT t.*, m.holder, m.name, coalesce(m.expires, 0), m.value FROM (SELECT ` + taskColumns + ` FROM tasks WHERE ` + where + `) t
+		sql: `SELECT t.*, m.holder, m.name, coalesce(m.expires, 0), m.value FROM (SELECT ` + taskColumns + ` FROM ` + from + `) t
 			LEFT JOIN marks m ON m.holder IN (t.memory, t.handle) AND m.expires > $1`,
 		args: append([]any{g.now}, args...),
 		scan: func(row scanner) error {

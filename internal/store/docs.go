@@ -34,8 +34,8 @@ type DocFilter struct {
 	KeysOnly    bool // all but Value
 }
 
-// label ties a value to its place, or whoever can write to the database could
-// copy an approved call's document over another's.
+// label ties an encrypted value to its kind and key. Without it, whoever can write
+// to the database could copy an approved hold's document over another's.
 func (d *Doc) label() []byte {
 	return protowire.AppendString(protowire.AppendString(nil, d.Kind), d.Key)
 }
@@ -138,10 +138,10 @@ func (s *Store) PutAll(ctx context.Context, docs []Doc, records ...*audit.Record
 	for i, r := range records {
 		encoded[i] = r.Encode(nil)
 	}
-	s.actionsMu.Lock()
-	defer s.actionsMu.Unlock()
-	before := s.actions
-	work, err := s.appendRecords(&s.actions, nil, encoded)
+	s.putMu.Lock()
+	defer s.putMu.Unlock()
+	before := s.putChain
+	work, err := s.appendRecords(&s.putChain, nil, encoded)
 	if err != nil {
 		return err
 	}
@@ -154,9 +154,9 @@ func (s *Store) PutAll(ctx context.Context, docs []Doc, records ...*audit.Record
 		return nil
 	})
 	if errors.Is(err, ErrConflict) {
-		s.actions = before
+		s.putChain = before
 	} else {
-		s.appended(&s.actions, len(records), err)
+		s.appended(&s.putChain, len(records), err)
 	}
 	return err
 }

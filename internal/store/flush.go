@@ -54,9 +54,12 @@ func (b *backlog) writeFlushing() error {
 		return nil
 	}
 	var step []statement
-	for st := range b.flushing.statements() {
-		step = append(step, st)
-		if len(step)*rowsPerInsert >= flushStep {
+	for _, table := range b.flushing.inserts() {
+		for st := range table {
+			step = append(step, st)
+			if len(step)*rowsPerInsert < flushStep {
+				continue
+			}
 			if err := b.queue.do(&request{statements: step}); err != nil {
 				return err
 			}
@@ -73,29 +76,23 @@ func (b *backlog) writeFlushing() error {
 	return nil
 }
 
-// statements write c to SQLite's tables. Each table's rows go in its own order,
-// so a page is written once however large the table is.
-func (c *changes) statements() iter.Seq[statement] {
-	return func(yield func(statement) bool) {
-		tasks := slices.SortedFunc(maps.Values(c.tasks), func(a, b *taskRow) int { return cmp.Compare(a.key, b.key) })
-		var marks []markRow
-		for _, holder := range slices.SortedFunc(maps.Keys(c.marks), compareKeys) {
-			marks = append(marks, c.marks[holder]...)
-		}
-		_ = yieldInserts(yield, tasks, upsertTasks) &&
-			yieldInserts(yield, contextEntries(tasks), insertContextEntries) &&
-			yieldInserts(yield, holderEntries(tasks), insertHolderEntries) &&
-			yieldInserts(yield, marks, upsertMarks)
+// inserts returns the statements that write c to each of SQLite's tables. The rows go
+// in that table's own order, so a page is written once however large the table is.
+func (c *changes) inserts() []iter.Seq[statement] {
+	tasks := make([]*taskRow, 0, len(c.tasks))
+	for _, key := range slices.Sorted(maps.Keys(c.tasks)) {
+		tasks = append(tasks, c.tasks[key])
 	}
-}
-
-func yieldInserts[T any](yield func(statement) bool, rows []T, insert func([]T) statement) bool {
-	for chunk := range slices.Chunk(rows, rowsPerInsert) {
-		if !yield(insert(chunk)) {
-			return false
-		}
+	var marks []markRow
+	for _, holder := range slices.SortedFunc(maps.Keys(c.marks), compareKeys) {
+		marks = append(marks, c.marks[holder]...)
 	}
-	return true
+	return []iter.Seq[statement]{
+		upsertTasks.statements(tasks), // first, since it deletes the entries of the rows that it replaces
+		insertContextEntries.statements(contextEntries(tasks)),
+		insertHolderEntries.statements(holderEntries(tasks)),
+		upsertMarks.statements(marks),
+	}
 }
 
 func compareKeys(a, b call.Key) int { return bytes.Compare(a[:], b[:]) }
@@ -125,9 +122,9 @@ func contextEntries(tasks []*taskRow) []contextEntry {
 	return entries
 }
 
-func insertContextEntries(entries []contextEntry) statement {
-	return insertRows(`INSERT OR IGNORE INTO tasks_by_context (context, owner, task)`, entries,
-		func(e contextEntry) []any { return []any{e.context, e.Owner[:], e.key} }, "")
+var insertContextEntries = insert[contextEntry]{
+	head:   `INSERT OR IGNORE INTO tasks_by_context (context, owner, task)`,
+	values: func(e contextEntry, args []any) []any { return append(args, e.context, e.Owner[:], e.key) },
 }
 
 // A holderEntry is a row of tasks_by_holder.
@@ -153,7 +150,9 @@ func holderEntries(tasks []*taskRow) []holderEntry {
 	return entries
 }
 
-func insertHolderEntries(entries []holderEntry) statement {
-	return insertRows(`INSERT OR IGNORE INTO tasks_by_holder (owner, holder, task)`, entries,
-		func(e holderEntry) []any { return []any{e.owner[:], e.holder[:], e.task} }, "")
+var insertHolderEntries = insert[holderEntry]{
+	head: `INSERT OR IGNORE INTO tasks_by_holder (owner, holder, task)`,
+	values: func(e holderEntry, args []any) []any {
+		return append(args, blob(e.owner[:]), blob(e.holder[:]), e.task)
+	},
 }

@@ -122,12 +122,6 @@ func (u upgrade) decodeBacklogRow(body []byte) (changed backlogRow, err error) {
 }
 
 func (u upgrade) write(rows backlogRow) error {
-	var work []statement
-	for tasks := range slices.Chunk(rows.tasks, rowsPerInsert) {
-		work = append(work, upsertTasks(tasks))
-	}
-	for marks := range slices.Chunk(rows.marks, rowsPerInsert) {
-		work = append(work, upsertMarks(marks))
-	}
+	work := slices.AppendSeq(slices.Collect(upsertTasks.statements(rows.tasks)), upsertMarks.statements(rows.marks))
 	return executeAll(u.ctx, u.tx, work)
 }

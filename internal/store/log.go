@@ -12,18 +12,18 @@ import (
 const batchSize = 1024
 
 // appendRecords adds encoded records to a chain, and the statements that store
-// them to work. The zero Chain starts a new one.
-func (s *Store) appendRecords(chain *audit.Chain, work []statement, records [][]byte) ([]statement, error) {
+// them to work. The zero HashChain starts a new one.
+func (s *Store) appendRecords(chain *audit.HashChain, work []statement, records [][]byte) ([]statement, error) {
 	if len(records) == 0 {
 		return work, nil
 	}
 	at := chain.Position
-	if _, broken := s.broken.Load(at.Writer()); at == 0 || broken || at.Seq()+int64(len(records)) >= audit.MaxSeq {
+	if _, broken := s.tamperedWriters.Load(at.Writer()); at == 0 || broken || at.Seq()+int64(len(records)) >= audit.MaxSeq {
 		writer, err := s.newWriter()
 		if err != nil {
 			return nil, err
 		}
-		*chain = audit.Chain{Link: audit.Link{Position: audit.At(writer, 0)}, Key: s.key}
+		*chain = audit.HashChain{Link: audit.Link{Position: audit.At(writer, 0)}, Key: s.key}
 	}
 	for chunk := range slices.Chunk(records, batchSize) {
 		work = append(work, insertBatch(chain.Append(chunk)))
@@ -46,17 +46,17 @@ func (s *Store) newWriter() (id int64, err error) {
 	return id, err
 }
 
-// appended follows the transaction that stored n records. One that failed may
-// have been committed all the same, so that chain's end is unknown.
-func (s *Store) appended(chain *audit.Chain, n int, err error) {
+// appended is called after a transaction that was to store n records. One that failed
+// may be on disk all the same. Nobody then knows where its chain ends, so a new one starts.
+func (s *Store) appended(chain *audit.HashChain, n int, err error) {
 	if n == 0 {
 		return
 	}
 	if err != nil {
-		*chain = audit.Chain{}
+		*chain = audit.HashChain{}
 		return
 	}
-	if s.unsealed.Add(int64(n)) >= int64(s.blockSize) {
+	if s.unsigned.Add(int64(n)) >= int64(s.blockSize) {
 		signal(s.blockFull)
 	}
 }
@@ -83,15 +83,20 @@ func batches(ctx context.Context, q querier, after, last audit.Position, visit f
 	for {
 		page = page[:0]
 		err := query(ctx, q, collect, `SELECT `+batchColumns+` FROM audit_batches WHERE first > $1 AND first <= $2 ORDER BY first LIMIT $3`, int64(after), int64(last), pageSize)
-		for i := 0; err == nil && i < len(page); i++ {
-			err, after = visit(page[i]), page[i].First
-		}
-		if errors.Is(err, errEnough) {
-			return nil
-		}
-		if err != nil || len(page) < pageSize {
+		if err != nil {
 			return err
 		}
+		for _, b := range page {
+			if err := visit(b); errors.Is(err, errEnough) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+		if len(page) < pageSize {
+			return nil
+		}
+		after = page[pageSize-1].First
 	}
 }
 
@@ -103,8 +108,7 @@ const (
 	chainEndSQL   = `w.id * 4294967296 + 4294967295`
 )
 
-// tails returns, for each chain with records that no block covers, the link
-// that they follow.
+// tails finds the writers with records that are not signed yet, and returns the last signed link of each.
 func tails(ctx context.Context, q querier) (links []audit.Link, err error) {
 	err = query(ctx, q, func(row scanner) error {
 		var l audit.Link
@@ -142,16 +146,17 @@ func newestBlock(ctx context.Context, q querier) (*storedBlock, error) {
 func eachBlock(ctx context.Context, q querier, visit func(*storedBlock) error) error {
 	b, err := block(ctx, q, `ORDER BY number`)
 	for err == nil && b != nil {
-		if err = visit(b); err == nil {
-			b, err = block(ctx, q, `WHERE number > $1 ORDER BY number`, b.Number)
+		if err := visit(b); err != nil {
+			return err
 		}
+		b, err = block(ctx, q, `WHERE number > $1 ORDER BY number`, b.Number)
 	}
 	return err
 }
 
 // followSpan checks a span's records, and visits each with its link.
 func (s *Store) followSpan(ctx context.Context, q querier, span audit.Span, visit func(*audit.Entry, audit.Link) error) error {
-	chain := audit.Chain{Link: span.From(), Key: s.key}
+	chain := audit.HashChain{Link: span.From(), Key: s.key}
 	err := batches(ctx, q, chain.Position, span.To().Position, func(b audit.Batch) error {
 		return chain.Follow(b, func(e *audit.Entry) error { return visit(e, chain.Link) })
 	})

@@ -116,7 +116,7 @@ func TestSearchMatchesAScan(t *testing.T) {
 				running, calls = append(running, len(calls)), append(calls, r)
 			}
 			if rng.IntN(25) == 0 {
-				check(t, writers[0].seal(ctx, rng.IntN(2) == 0))
+				check(t, writers[0].signBlocks(ctx, rng.IntN(2) == 0))
 			}
 		}
 		slices.SortFunc(calls, func(a, b *audit.Record) int { return a.Time.Compare(b.Time) })
@@ -229,8 +229,8 @@ func TestVerifyNamesTampering(t *testing.T) {
 		{"inserted in a row", func(t *testing.T, s *Store) { setBody(t, s, 2, append(body(t, s, 2), body(t, s, 7)...)) }, `record 3 of writer 1 (call "call07")`},
 		{"inserted in no chain", sql(`INSERT INTO audit_batches SELECT first + 9 * 4294967296, body, format FROM audit_batches WHERE first = $1`, at(1, 1)), "record 1 of writer 10 belongs to no chain"},
 		{"forged with good hashes", func(t *testing.T, s *Store) {
-			forger := audit.Chain{Link: s.calls.Link, Key: audit.NewKey([32]byte{})}
-			check(t, s.db.run([]statement{insertBatch(forger.Append([][]byte{audit.Record{Call: "forged"}.Encode(nil)}))}))
+			forger := audit.HashChain{Link: s.queueChain.Link, Key: audit.NewKey([32]byte{})}
+			check(t, s.db.run([]statement{insertBatch(forger.Append([][]byte{(&audit.Record{Call: "forged"}).Encode(nil)}))}))
 		}, `record 14 of writer 1 (call "forged")`},
 		{"first block removed", dropBlock(1, 1, 4), "record 1 of writer 1 was removed"},
 		{"middle block removed", dropBlock(2, 5, 8), "record 5 of writer 1 was removed"},
@@ -256,7 +256,7 @@ func TestVerifyNamesTampering(t *testing.T) {
 		}
 		for _, c := range cases {
 			t.Run(c.name, func(t *testing.T) {
-				s.broken.Clear()
+				s.tamperedWriters.Clear()
 				for _, table := range tables {
 					overriding := map[bool]string{true: " OVERRIDING SYSTEM VALUE"}[o.Database != ""]
 					exec(t, s, `DELETE FROM `+table)

@@ -37,19 +37,18 @@ func (m markRow) mark() call.Mark {
 	return call.Mark{Holder: m.holder, Name: m.name, Value: m.value, Expires: fromDeadline(m.expires)}
 }
 
-func (m markRow) values() []any {
-	return []any{m.holder[:], blob(m.name), m.expires, m.count, blob(m.value)}
-}
-
 func compareMarks(a, b markRow) int {
 	return cmp.Or(bytes.Compare(a.holder[:], b.holder[:]), strings.Compare(a.name, b.name))
 }
 
 // upsertMarks keeps the newest value and the later expiry. On PostgreSQL the rows must differ in holder or name.
-func upsertMarks(rows []markRow) statement {
-	return insertRows(`INSERT INTO marks AS m (holder, name, expires, count, value)`, rows, markRow.values,
-		`ON CONFLICT (holder, name) DO UPDATE SET value = excluded.value, count = excluded.count,
-			expires = CASE WHEN m.expires > excluded.expires THEN m.expires ELSE excluded.expires END`)
+var upsertMarks = insert[markRow]{
+	head: `INSERT INTO marks AS m (holder, name, expires, count, value)`,
+	tail: `ON CONFLICT (holder, name) DO UPDATE SET value = excluded.value, count = excluded.count,
+		expires = CASE WHEN m.expires > excluded.expires THEN m.expires ELSE excluded.expires END`,
+	values: func(m markRow, args []any) []any {
+		return append(args, blob(m.holder[:]), blob(m.name), m.expires, m.count, blob(m.value))
+	},
 }
 
 // A markSet is the marks of one holder, in order of name.

@@ -16,7 +16,7 @@ var migrations embed.FS
 // migrate brings db up to date, each format in one transaction, so that an
 // interrupted migration changes nothing. The caller keeps other processes from
 // migrating meanwhile. If there is older data, it first calls beforeUpgrade.
-func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, beforeUpgrade func(from int64) error) error {
+func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, docsOnly bool, beforeUpgrade func(from int64) error) error {
 	name := "postgres"
 	if dialect == goose.DialectSQLite3 {
 		name = "sqlite"
@@ -36,6 +36,8 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, beforeUpgra
 		return err
 	case current > known:
 		return fmt.Errorf("it has format %d, from a newer release of hopguard; this one knows formats up to %d\nhint: upgrade hopguard, or restore a backup from before the upgrade", current, known)
+	case current > 0 && docsOnly: // documents are the same in every format
+		return nil
 	case current > 0:
 		if err := beforeUpgrade(current); err != nil {
 			return err

@@ -175,7 +175,7 @@ func TestStateMatchesModel(t *testing.T) {
 				}
 			}
 		}
-		check(t, s.state.flush())
+		check(t, s.keeper.flush())
 		checkIndexes(t, s)
 	})
 }
@@ -242,9 +242,12 @@ func checkList(t *testing.T, s *Store, m *model, f TaskFilter) {
 	}
 }
 
-// checkIndexes compares the tables that index tasks with the tasks. Retention relies on them being exact.
+// checkIndexes compares the tables of SQLite that index tasks with the tasks. Retention relies on them being exact.
 func checkIndexes(t *testing.T, s *Store) {
 	t.Helper()
+	if s.backlog == nil { // PostgreSQL has real indexes
+		return
+	}
 	for table, entries := range map[string]string{
 		"tasks_by_context": `SELECT context_key, owner, key FROM tasks WHERE void = 0 UNION SELECT upstream_key, owner, key FROM tasks WHERE void = 0`,
 		"tasks_by_holder":  `SELECT owner, memory, key FROM tasks UNION SELECT owner, handle, key FROM tasks`,

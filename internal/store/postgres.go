@@ -46,7 +46,7 @@ func openPostgres(ctx context.Context, o Options, log *slog.Logger) (*database, 
 		if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(lock)); err != nil {
 			return err
 		}
-		return migrate(ctx, pool, goose.DialectPostgres, func(from int64) error {
+		return migrate(ctx, pool, goose.DialectPostgres, o.DocsOnly, func(from int64) error {
 			log.Info("migrating the store", "from_format", from)
 			return nil
 		})

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"runtime"
 	"sync"
+	"time"
 
 	"github.com/hopguard/hopguard/internal/call"
 )
@@ -11,7 +13,7 @@ type request struct {
 	lookup *lookup
 
 	record     []byte
-	claims     []claim
+	tasks      []taskWrite
 	marks      []markRow
 	statements []statement // any other writes
 
@@ -24,8 +26,8 @@ type lookup struct {
 	found Found
 }
 
-// A claim is a task of a commit, and what came of it.
-type claim struct {
+// A taskWrite is a task of a commit, and what came of it.
+type taskWrite struct {
 	row    *taskRow
 	stored bool
 }
@@ -37,8 +39,85 @@ func finish(group []*request, err error) {
 	}
 }
 
-// A state keeps tasks and marks. It is a *backlog on SQLite, and a *direct on PostgreSQL.
-type state interface {
+// A queue gathers requests into groups.
+type queue struct {
+	mu      sync.Mutex
+	waiting []*request
+	closed  bool
+	wake    chan struct{}
+
+	// Only take uses these.
+	idler    *idler
+	lastSize int
+}
+
+func (q *queue) do(r *request) error {
+	r.done.Add(1)
+	q.mu.Lock()
+	if q.closed {
+		q.mu.Unlock()
+		return ErrClosed
+	}
+	q.waiting = append(q.waiting, r)
+	q.mu.Unlock()
+	signal(q.wake)
+	r.done.Wait()
+	return r.err
+}
+
+// take waits for the next group, which may be empty.
+func (q *queue) take() (group []*request, closed bool) {
+	<-q.wake
+	runtime.Gosched()
+	if q.length() > 1 || q.lastSize > 1 { // a caller who is alone does not wait
+		q.gather()
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	group, q.waiting, q.lastSize = q.waiting, make([]*request, 0, 32), len(q.waiting)
+	return group, q.closed
+}
+
+// maxGather is for a process so busy that it is never idle.
+const maxGather = 5 * time.Millisecond
+
+// gather lets other calls run for as long as more of them join, since a sync costs as much
+// as several calls. It takes two waits to tell: the first ends as goroutines are woken
+// by the network, and only the second ends after they have run.
+func (q *queue) gather() {
+	start, size, waitsInVain := time.Now(), q.length(), 0
+	for waitsInVain < 2 && size < batchSize && time.Since(start) < maxGather {
+		q.idler.wait()
+		waitsInVain++
+		if n := q.length(); n > size {
+			size, waitsInVain = n, 0
+		}
+	}
+}
+
+func (q *queue) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting)
+}
+
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	signal(q.wake)
+}
+
+// signal leaves a value in a channel that has room for one.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// A keeper keeps tasks and marks. It is a *backlog on SQLite, and a *direct on PostgreSQL.
+type keeper interface {
 	// do puts a request on the queue, and waits for it.
 	do(*request) error
 	// lookupCached answers a query that names no row, if it can without the database.
@@ -59,12 +138,10 @@ type state interface {
 
 // serveQueue carries out requests until the store is closed.
 func (s *Store) serveQueue() {
-	var group []*request
 	for closed := false; !closed; {
-		<-s.queue.wake
-		clear(group)
-		group, closed = s.queue.take(group[:0])
-		rest := s.state.answerEarly(group)
+		var group []*request
+		group, closed = s.queue.take()
+		rest := s.keeper.answerEarly(group)
 		if len(rest) == 0 {
 			continue
 		}
@@ -85,11 +162,11 @@ func (s *Store) commitGroup(group []*request) error {
 			records = append(records, r.record)
 		}
 	}
-	work, err := s.appendRecords(&s.calls, work, records)
+	work, err := s.appendRecords(&s.queueChain, work, records)
 	if err != nil {
 		return err
 	}
-	err = s.state.commit(group, work)
-	s.appended(&s.calls, len(records), err)
+	err = s.keeper.commit(group, work)
+	s.appended(&s.queueChain, len(records), err)
 	return err
 }

@@ -15,10 +15,10 @@ const contextLife = 2 * time.Hour
 
 // These select the rows that retention deletes, given the time in $1.
 const (
-	endedTasks = `touched < $1 AND key >= 0 AND void = 0 AND (ended = 1 OR length(state) = 0)`
-	// A void row may be all that is left of its context, so it stays as long as one.
-	unusedContexts = `touched < $1 AND (void = 1 OR key < 0 AND NOT EXISTS (
-		SELECT 1 FROM tasks_by_context c WHERE c.context = tasks.context_key AND c.owner = tasks.owner AND c.task >= 0))`
+	endedTasks     = `touched < $1 AND key >= 0 AND void = 0 AND (ended = 1 OR length(state) = 0)`
+	voidRows       = `touched < $1 AND void = 1`
+	unusedContexts = `touched < $1 AND key < 0 AND NOT EXISTS (
+		SELECT 1 FROM tasks_by_context c WHERE c.context = tasks.context_key AND c.owner = tasks.owner AND c.task >= 0)`
 )
 
 // pruneTasks deletes the tasks and contexts that are past retention, with their marks.
@@ -26,7 +26,7 @@ func (s *Store) pruneTasks(ctx context.Context, now time.Time) error {
 	if s.retention <= 0 {
 		return nil
 	}
-	if err := s.state.flush(); err != nil {
+	if err := s.keeper.flush(); err != nil {
 		return err
 	}
 	tasksBefore, contextsBefore := now.Add(-s.retention).UnixMicro(), now.Add(-max(s.retention, contextLife)).UnixMicro()
@@ -39,9 +39,14 @@ func (s *Store) pruneTasks(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	return s.eachPage(ctx, unusedContexts, contextsBefore, func(rows []*taskRow) error {
-		return s.deleteRows(rows, unusedContexts, contextsBefore, now)
-	})
+	// A void row may be all that is left of its context, so it stays as long as one.
+	for _, where := range []string{voidRows, unusedContexts} {
+		err := s.eachPage(ctx, where, contextsBefore, func(rows []*taskRow) error { return s.deleteRows(rows, where, contextsBefore, now) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // eachPage visits the rows that a condition selects, a few at a time and the oldest first.
@@ -66,13 +71,13 @@ func (s *Store) keepContexts(tasks []*taskRow, before int64) error {
 	r := new(request)
 	for _, t := range tasks {
 		if t.touched >= before {
-			r.claims = append(r.claims, claim{row: t.asContext()})
+			r.tasks = append(r.tasks, taskWrite{row: t.asContext()})
 		}
 	}
-	if len(r.claims) == 0 {
+	if len(r.tasks) == 0 {
 		return nil
 	}
-	return s.state.do(r)
+	return s.keeper.do(r)
 }
 
 // deleteRows tests the condition again as it deletes, since a call may have used a row after it was read.
@@ -100,7 +105,7 @@ func (s *Store) deleteRows(rows []*taskRow, where string, before int64, now time
 			})
 		}
 	}
-	return s.state.prune(append(work, markWork...), holders)
+	return s.keeper.prune(append(work, markWork...), holders)
 }
 
 func selectPruned(agent string, at *time.Time) statement {

@@ -26,10 +26,10 @@ func aliceTask(id, context, state, memory, handle string) call.Task {
 func commitAt(s *Store, at time.Time, tasks ...call.Task) error {
 	r := new(request)
 	for _, t := range tasks {
-		r.claims = append(r.claims, claim{row: newTaskRow(t, at.UnixMicro())})
+		r.tasks = append(r.tasks, taskWrite{row: newTaskRow(t, at.UnixMicro())})
 		r.marks = append(r.marks, newMarkRow(call.Mark{Holder: t.Memory, Name: "taint"}), newMarkRow(call.Mark{Holder: t.Handle, Name: "taint"}))
 	}
-	return s.state.do(r)
+	return s.keeper.do(r)
 }
 
 // left names those of the tasks, contexts and holders that a lookup still finds.
@@ -103,7 +103,7 @@ func TestRetentionOfTasksAndContexts(t *testing.T) {
 				}
 			}
 			checkIndexes(t, s)
-			check(t, s.state.prune([]statement{{sql: `DELETE FROM tasks`}, {sql: `DELETE FROM marks`}}, []call.Key{holder("M"), holder("H")}))
+			check(t, s.keeper.prune([]statement{{sql: `DELETE FROM tasks`}, {sql: `DELETE FROM marks`}}, []call.Key{holder("M"), holder("H")}))
 		}
 		if pruned := must(s.Lookup(ctx, Query{Agent: "other", Context: "c"})).Pruned; !pruned.IsZero() {
 			t.Errorf("an agent with no tasks had one pruned at %v", pruned)
@@ -127,7 +127,7 @@ func TestContextThatIsUsedAtTheLastMomentKeepsItsTaint(t *testing.T) {
 		for i, id := range []string{"", "a new task"} {
 			context, memory := fmt.Sprint("c", i), fmt.Sprint("M", i)
 			check(t, commitAt(s, now.Add(-3*time.Hour), aliceTask("", context, "", memory, memory)))
-			check(t, s.state.flush())
+			check(t, s.keeper.flush())
 			before := now.Add(-contextLife).UnixMicro()
 			check(t, s.eachPage(ctx, unusedContexts, before, func(rows []*taskRow) error {
 				check(t, s.Commit(ctx, Change{Tasks: []call.Task{aliceTask(id, context, "", memory, "H")}}))
@@ -142,6 +142,27 @@ func TestContextThatIsUsedAtTheLastMomentKeepsItsTaint(t *testing.T) {
 			}
 		}
 	})
+}
+
+// On SQLite the deletion sees only the tables, so no commit may slip into the backlog just before it.
+func TestNoCommitReturnsDuringADeletion(t *testing.T) {
+	s := openPruning(t, Options{Dir: t.TempDir()}, time.Hour)
+	check(t, commitAt(s, time.Unix(1, 0), aliceTask("", "c", "", "M", "M")))
+	run, committed := s.db.run, make(chan error, 1)
+	s.db.run = func(work []statement) error {
+		if strings.HasPrefix(work[0].sql, "DELETE FROM tasks") {
+			go func() {
+				committed <- s.Commit(ctx, Change{Tasks: []call.Task{aliceTask("t", "c", "working", "M", "H")}})
+			}()
+			time.Sleep(100 * time.Millisecond)
+			if len(committed) > 0 {
+				t.Error("a task was stored in a context that was then deleted with its taint")
+			}
+		}
+		return run(work)
+	}
+	check(t, s.pruneTasks(ctx, time.Now()))
+	check(t, <-committed)
 }
 
 // Callers do as the proxy does: they look a context up, and commit it again with the marks that they found.

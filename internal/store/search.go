@@ -12,7 +12,7 @@ import (
 // Calls returns the latest record of each call that matches f, oldest first.
 func (s *Store) Calls(ctx context.Context, f audit.Filter) iter.Seq2[*audit.Record, error] {
 	return func(yield func(*audit.Record, error) bool) {
-		log, err := s.currentView(ctx)
+		log, err := s.currentLog(ctx)
 		if err != nil {
 			yield(nil, err)
 			return
@@ -27,7 +27,7 @@ func (s *Store) Chains(ctx context.Context, id string) ([]*audit.Record, error) 
 	if id == "" {
 		return nil, nil
 	}
-	log, err := s.currentView(ctx)
+	log, err := s.currentLog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -36,16 +36,16 @@ func (s *Store) Chains(ctx context.Context, id string) ([]*audit.Record, error) 
 
 // Edges counts the calls since a time, by caller and agent.
 func (s *Store) Edges(ctx context.Context, since time.Time) ([]audit.Edge, error) {
-	log, err := s.currentView(ctx)
+	log, err := s.currentLog(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return log.Edges(since)
 }
 
-func (s *Store) currentView(ctx context.Context) (log *audit.Log, err error) {
+func (s *Store) currentLog(ctx context.Context) (log *audit.Log, err error) {
 	err = s.db.snapshot(ctx, func(tx querier) (err error) {
-		log, err = s.view(ctx, tx)
+		log, err = s.readLog(ctx, tx)
 		return err
 	})
 	return log, err
@@ -68,9 +68,9 @@ func (s *Store) indexes(ctx context.Context, blocks []int64) (map[int64][]byte, 
 	}, `SELECT number, idx FROM audit_blocks WHERE number IN (`+string(list[1:])+`)`, args...)
 }
 
-// view reads what may yet change: the newest block, and the unsigned records,
-// which it indexes. The rest is read as the search needs it.
-func (s *Store) view(ctx context.Context, tx querier) (*audit.Log, error) {
+// readLog reads the parts of the log that may yet change: the newest block, and the
+// unsigned records, which it indexes. The rest is read as a search needs it.
+func (s *Store) readLog(ctx context.Context, tx querier) (*audit.Log, error) {
 	log := &audit.Log{
 		Indexes: func(blocks []int64) (map[int64][]byte, error) { return s.indexes(ctx, blocks) },
 		Batches: func(first []audit.Position, visit func(audit.Batch) error) error {
@@ -116,9 +116,11 @@ func (s *Store) Follow(ctx context.Context, f audit.Filter, visit func(*audit.Re
 	var log *audit.Log
 	var seen map[int64]audit.Position
 	err := s.db.snapshot(ctx, func(tx querier) (err error) {
-		if seen, err = lastBatches(ctx, tx); err == nil {
-			log, err = s.view(ctx, tx)
+		seen, err = lastBatches(ctx, tx)
+		if err != nil {
+			return err
 		}
+		log, err = s.readLog(ctx, tx)
 		return err
 	})
 	if err != nil {

@@ -45,7 +45,10 @@ type Options struct {
 	// and one that serves is that process from the start.
 	Serving   bool
 	Retention time.Duration // of audit records, ended tasks and unused contexts; 0 keeps all
-	Log       *slog.Logger
+	// DocsOnly is for a command that uses nothing but documents. It leaves an older
+	// store as it is, so that the older proxy can go on serving from it.
+	DocsOnly bool
+	Log      *slog.Logger
 }
 
 // A Store is safe for concurrent use.
@@ -60,22 +63,24 @@ type Store struct {
 	key       audit.Key
 
 	queue   queue
-	state   state
-	backlog *backlog // the state on SQLite; otherwise nil
+	keeper  keeper
+	backlog *backlog // the keeper on SQLite; otherwise nil
 
 	probes       singleflight.Group
 	commitFailed atomic.Bool // since the last probe began
 
-	calls     audit.Chain // the queue's
-	actionsMu sync.Mutex
-	actions   audit.Chain // Put's
+	// A process writes two hash chains, since Put does not go through the queue.
+	queueChain audit.HashChain
+	putMu      sync.Mutex
+	putChain   audit.HashChain
 
 	signer    atomic.Pointer[audit.Signer]
 	announced atomic.Value // the last checkpoint that was logged
 	blockSize int
-	unsealed  atomic.Int64 // about how many records no checkpoint covers
+	unsigned  atomic.Int64 // about how many records no checkpoint covers
 	blockFull chan struct{}
-	broken    sync.Map // writers whose unsigned records were tampered with
+	// tamperedWriters are those whose unsigned records failed their check. They are never signed, nor added to.
+	tamperedWriters sync.Map
 
 	stop                  context.CancelFunc
 	maintenance, queueing sync.WaitGroup
@@ -94,10 +99,10 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 		s.witnesses = filepath.Join(o.Dir, "witness-")
 		s.db, o.Secret, err = openSQLite(ctx, o, s.log)
 		s.backlog = newBacklog(s.db, &s.queue)
-		s.state = s.backlog
+		s.keeper = s.backlog
 	} else {
 		s.db, err = openPostgres(ctx, o, s.log)
-		s.state = &direct{s.db, &s.queue}
+		s.keeper = &direct{s.db, &s.queue}
 	}
 	if err != nil {
 		return nil, err
@@ -107,7 +112,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 		err = s.backlog.load()
 	}
 	if err == nil {
-		s.queue.idle, err = newIdler()
+		s.queue.idler, err = newIdler()
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.db.close())
@@ -138,13 +143,13 @@ func (s *Store) Close() (err error) {
 		}
 		s.queue.close()
 		s.queueing.Wait()
-		if s.serving || s.unsealed.Load() > 0 {
+		if s.serving || s.unsigned.Load() > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), timeout)
 			defer cancel()
 			// The records are durable either way, and the next process signs them.
-			s.warn("sign a checkpoint", s.publish(ctx))
+			s.warn("sign a checkpoint", s.signAndAnnounce(ctx))
 		}
-		err = errors.Join(s.queue.idle.close(), s.db.close())
+		err = errors.Join(s.queue.idler.close(), s.db.close())
 	})
 	return err
 }
@@ -154,9 +159,9 @@ func (s *Store) keepSigning(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-s.blockFull:
-			s.warn("sign a checkpoint", s.seal(ctx, false))
+			s.warn("sign a checkpoint", s.signBlocks(ctx, false))
 		case <-tick:
-			s.warn("sign a checkpoint", s.publish(ctx))
+			s.warn("sign a checkpoint", s.signAndAnnounce(ctx))
 		}
 	}
 }

@@ -298,7 +298,7 @@ func TestSweep(t *testing.T) {
 			marks = append(marks, call.Mark{Holder: call.Key{byte(i)}, Name: fmt.Sprint(i), Expires: now.Add(time.Hour)})
 		}
 		must(s.Lookup(ctx, Query{Count: call.Key{2}}))
-		check(t, errors.Join(s.Commit(ctx, Change{Marks: marks}), s.state.flush()))
+		check(t, errors.Join(s.Commit(ctx, Change{Marks: marks}), s.keeper.flush()))
 		check(t, s.Put(ctx, Doc{Kind: "k", Key: "goes", Expires: now.Add(time.Hour)}))
 		check(t, s.Put(ctx, Doc{Kind: "k", Key: "stays"}))
 		for _, step := range []struct {

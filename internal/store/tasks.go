@@ -80,12 +80,11 @@ func (r *taskRow) task() call.Task {
 
 const taskColumns = `key, agent, id, owner, context, upstream, context_key, upstream_key, memory, handle, chain, state, ended, updated, touched, issued, void`
 
-// values are in the order of taskColumns.
-func (r *taskRow) values() []any {
-	return []any{
+// appendValues goes in the order of taskColumns.
+func (r *taskRow) appendValues(args []any) []any {
+	return append(args,
 		r.key, blob(r.Agent), blob(r.ID), r.Owner[:], blob(r.Context), blob(r.Upstream), r.contextKey, r.upstreamKey, r.Memory[:], r.Handle[:],
-		blob(r.Chain), blob(r.State), toBit(r.Ended), r.Updated.UnixMicro(), r.touched, toBit(r.issued), toBit(r.void),
-	}
+		blob(r.Chain), blob(r.State), toBit(r.Ended), r.Updated.UnixMicro(), r.touched, toBit(r.issued), toBit(r.void))
 }
 
 // scanTask reads taskColumns, and any columns after them into more.
@@ -127,13 +126,13 @@ func toKey(b []byte) (k call.Key) {
 }
 
 // upsertTasks writes rows over those of the same keys.
-func upsertTasks(rows []*taskRow) statement {
-	return insertRows(`INSERT INTO tasks (`+taskColumns+`)`, rows, (*taskRow).values, onTaskConflict)
-}
-
-var onTaskConflict = func() string {
+var upsertTasks = func() insert[*taskRow] {
 	_, columns, _ := strings.Cut(taskColumns, ", ") // all but the key
-	return `ON CONFLICT (key) DO UPDATE SET (` + columns + `) = (excluded.` + strings.ReplaceAll(columns, ", ", ", excluded.") + `)`
+	return insert[*taskRow]{
+		head:   `INSERT INTO tasks (` + taskColumns + `)`,
+		tail:   `ON CONFLICT (key) DO UPDATE SET (` + columns + `) = (excluded.` + strings.ReplaceAll(columns, ", ", ", excluded.") + `)`,
+		values: (*taskRow).appendValues,
+	}
 }()
 
 // A TaskFilter selects a page of one owner's tasks.
@@ -156,11 +155,11 @@ func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []call.Task,
 	if err != nil {
 		return nil, "", 0, err
 	}
-	if err := s.state.flush(); err != nil {
+	if err := s.keeper.flush(); err != nil {
 		return nil, "", 0, err
 	}
 	size := cmp.Or(max(f.Size, 0), 50)
-	matching, args := f.sql()
+	matching, args := f.sql(s.backlog != nil)
 	var rows []*taskRow
 	ctx, cancel := context.WithTimeout(ctx, 6*timeout)
 	defer cancel()
@@ -183,13 +182,17 @@ func (s *Store) ListTasks(ctx context.Context, f TaskFilter) (tasks []call.Task,
 	return tasks, next, total, nil
 }
 
-func (f TaskFilter) sql() (where string, args parameters) {
-	where = `owner = ` + args.add(f.Owner[:]) + ` AND key >= 0 AND void = 0 AND length(state) > 0`
-	if f.Context == "" {
-		where += ` AND key IN (SELECT task FROM tasks_by_holder h WHERE h.owner = $1)`
-	} else {
-		where += ` AND context = ` + args.add(blob(f.Context))
-		where += ` AND key IN (SELECT task FROM tasks_by_context c WHERE c.owner = $1 AND c.context = ` + args.add(hashContext(f.Context)) + `)`
+func (f TaskFilter) sql(onSQLite bool) (where string, args parameters) {
+	where = `owner = ` + args.add(f.Owner[:]) + ` AND key >= 0 AND void <> 1 AND length(state) > 0`
+	// SQLite has tables in place of indexes, and must be told to use them.
+	index := `SELECT task FROM tasks_by_holder h WHERE h.owner = $1`
+	if f.Context != "" {
+		hash := args.add(hashContext(f.Context))
+		where += ` AND context_key = ` + hash + ` AND context = ` + args.add(blob(f.Context))
+		index = `SELECT task FROM tasks_by_context c WHERE c.owner = $1 AND c.context = ` + hash
+	}
+	if onSQLite {
+		where += ` AND key IN (` + index + `)`
 	}
 	if f.State != "" {
 		where += ` AND state = ` + args.add(blob(f.State))

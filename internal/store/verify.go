@@ -22,16 +22,17 @@ func (s *Store) Verify(ctx context.Context, v *audit.Verifier) (report audit.Rep
 		if err := s.verifyTails(ctx, tx, v); err != nil {
 			return err
 		}
-		if report, err = v.Finish(); err != nil {
+		report, err = v.Finish()
+		if err != nil {
 			return err
 		}
-		return findStray(ctx, tx, v.Chains())
+		return findStray(ctx, tx, v.Followed())
 	})
 	return report, err
 }
 
 func (s *Store) verifyBlock(ctx context.Context, tx querier, v *audit.Verifier, b *storedBlock, index *audit.Indexer) error {
-	if _, err := s.trusted(b); err != nil {
+	if _, err := s.ownCheckpoint(b); err != nil {
 		return err
 	}
 	c, err := v.Block(b.checkpoint)
@@ -59,7 +60,7 @@ func (s *Store) verifyBlock(ctx context.Context, tx querier, v *audit.Verifier, 
 func (s *Store) verifyTails(ctx context.Context, tx querier, v *audit.Verifier) error {
 	links, err := tails(ctx, tx)
 	for i := 0; err == nil && i < len(links); i++ {
-		chain := audit.Chain{Link: links[i], Key: s.key}
+		chain := audit.HashChain{Link: links[i], Key: s.key}
 		if err := v.Resume(chain.Link); err != nil {
 			return err
 		}
@@ -96,7 +97,7 @@ func (s *Store) Export(ctx context.Context, w io.Writer) error {
 	out := audit.NewExporter(w)
 	// No snapshot: a slow reader of w must not keep SQLite's WAL from being reused.
 	err := eachBlock(ctx, s.db.reader, func(b *storedBlock) error {
-		c, err := s.trusted(b)
+		c, err := s.ownCheckpoint(b)
 		if err == nil {
 			err = out.Block(b.checkpoint)
 		}

@@ -59,6 +59,25 @@ func (v *view) task(key int64) *taskRow {
 	return rows[0]
 }
 
+// allNew reports whether no row has t's key or its context.
+func (v *view) allNew(t *taskRow) bool {
+	if t.contextKey != t.upstreamKey {
+		return false
+	}
+	for _, layer := range v.layers {
+		if layer.tasks[t.key] != nil || layer.byContext[t.contextKey] != nil {
+			return false
+		}
+	}
+	found := false
+	v.read(statement{
+		sql:  `SELECT 1 FROM tasks WHERE key = $1 UNION ALL SELECT 1 FROM tasks_by_context WHERE context = $2`,
+		args: []any{t.key, t.contextKey},
+		scan: func(scanner) error { found = true; return errEnough },
+	})
+	return !found
+}
+
 // inContext returns up to limit rows that are under a context's hash, are not void,
 // and match. ownerTest is SQL that compares an entry's owner with $2.
 func (v *view) inContext(context int64, ownerTest string, owner call.Key, limit int, match func(*taskRow) bool) (rows []*taskRow) {

@@ -42,7 +42,7 @@ func Call(i int) *audit.Record {
 	r := &audit.Record{
 		Call: callID(i), Chain: callID(i - hop), Time: Start.Add(time.Duration(i) * 50 * time.Millisecond),
 		Subject: fmt.Sprint("user", i/3%1000), Issuer: "https://id.example.com", Caller: route[hop], Agent: route[hop+1],
-		Operation: "SendMessage", Decision: audit.Allow, ScopesHeld: scopes[:4-hop], ScopesGranted: scopes[:3-hop], ScopesOffered: scopes[:3-hop],
+		Kind: audit.KindCall, Protocol: "a2a", Operation: "SendMessage", Decision: audit.Allow, ScopesHeld: scopes[:4-hop], ScopesGranted: scopes[:3-hop], ScopesOffered: scopes[:3-hop],
 		Task: fmt.Sprintf("%x", id[:16]), Context: fmt.Sprintf("%x", id[16:]), State: "completed", Status: 200, DurationMS: float64(i%9000) / 7,
 		Policy: digest, Card: digest, Binding: "JSONRPC", Credential: "minted", Path: route[1 : hop+1], Gained: route[hop+1 : hop+2],
 	}

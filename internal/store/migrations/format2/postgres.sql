@@ -29,20 +29,18 @@ CREATE TABLE tasks (
     void         bigint NOT NULL
 );
 
--- These views stand for SQLite's tables of the same names, so that both are sent the same queries.
-CREATE INDEX tasks_context ON tasks (context_key, owner, key) WHERE void = 0;
-CREATE INDEX tasks_upstream ON tasks (upstream_key, owner, key) WHERE void = 0 AND upstream_key <> context_key;
-CREATE VIEW tasks_by_context (context, owner, task) AS
-    SELECT context_key, owner, key FROM tasks WHERE void = 0
-    UNION ALL SELECT upstream_key, owner, key FROM tasks WHERE void = 0 AND upstream_key <> context_key;
-
+-- These say "void <> 1" because a planner with no statistics yet takes "void = 0"
+-- to be rare, and would then read a whole index in place of searching another.
+CREATE INDEX tasks_context ON tasks (context_key, owner) WHERE void <> 1;
+CREATE INDEX tasks_upstream ON tasks (upstream_key, owner) WHERE void <> 1;
 CREATE INDEX tasks_memory ON tasks (owner, memory);
-CREATE INDEX tasks_handle ON tasks (owner, handle) WHERE handle <> memory;
-CREATE VIEW tasks_by_holder (owner, holder, task) AS
-    SELECT owner, memory, key FROM tasks
-    UNION ALL SELECT owner, handle, key FROM tasks WHERE handle <> memory;
-
+CREATE INDEX tasks_handle ON tasks (owner, handle);
 CREATE INDEX tasks_by_age ON tasks (touched, key);
+
+-- These views stand for SQLite's tables of the same names, in the queries of retention.go.
+CREATE VIEW tasks_by_context (context, owner, task) AS SELECT context_key, owner, key FROM tasks WHERE void <> 1;
+CREATE VIEW tasks_by_holder (owner, holder, task) AS SELECT owner, memory, key FROM tasks UNION ALL SELECT owner, handle, key FROM tasks;
+
 CREATE TABLE pruned (agent bytea PRIMARY KEY, at bigint NOT NULL);
 
 -- The rest is claim.go, function for function, so that a commit takes one round
@@ -55,10 +53,21 @@ BEGIN
         (t.agent, t.id, t.owner, t.context, t.upstream, t.context_key, t.upstream_key, t.memory, t.handle, t.chain, t.state, t.ended, t.updated, t.touched, t.issued, t.void);
 END $$;
 
+-- This is contextRowKey in tasks.go.
+CREATE FUNCTION context_row_key(owner bytea, context bytea) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT ~(('x' || left(encode(sha256('\x10'::bytea || owner || context), 'hex'), 16))::bit(64) >> 1)::bigint
+$$;
+
+-- This is view.context: an owner's context row, or else any of their rows in that context.
+CREATE FUNCTION find_context(whose bytea, which bytea, hash bigint) RETURNS SETOF tasks LANGUAGE sql STABLE AS $$
+    SELECT * FROM tasks WHERE key = context_row_key(whose, which) AND void <> 1 AND owner = whose AND context = which
+    UNION ALL (SELECT * FROM tasks WHERE context_key = hash AND void <> 1 AND owner = whose AND context = which LIMIT 1)
+    ORDER BY key LIMIT 1
+$$;
+
 CREATE FUNCTION as_context(t tasks) RETURNS tasks LANGUAGE plpgsql AS $$
 BEGIN
-    -- This is contextRowKey in tasks.go.
-    t.key := ~(('x' || left(encode(sha256('\x10'::bytea || t.owner || t.context), 'hex'), 16))::bit(64) >> 1)::bigint;
+    t.key := context_row_key(t.owner, t.context);
     t.id := '';
     t.handle := t.memory;
     t.state := '';
@@ -88,28 +97,21 @@ DECLARE
     c tasks := as_context(t);
     stored tasks;
 BEGIN
-    SELECT * INTO stored FROM tasks WHERE key = c.key AND void = 0 FOR UPDATE;
+    SELECT * INTO stored FROM tasks WHERE key = c.key AND void <> 1 FOR UPDATE;
     PERFORM put_task(CASE WHEN FOUND THEN merged(stored, c) ELSE c END);
 END $$;
 
--- others_in_context is one SELECT, so that PostgreSQL plans it as part of the query that uses it.
 CREATE FUNCTION others_in_context(t tasks) RETURNS SETOF tasks LANGUAGE sql STABLE AS $$
-    SELECT r.* FROM tasks_by_context c JOIN tasks r ON r.key = c.task
-    WHERE c.context = t.upstream_key AND c.owner <> t.owner AND r.agent = t.agent AND r.upstream_key = t.upstream_key
+    SELECT * FROM tasks WHERE upstream_key = t.upstream_key AND void <> 1 AND owner <> t.owner AND agent = t.agent
 $$;
 
 CREATE FUNCTION take_context(t tasks) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- It looks again, since a commit that the update had to wait for may have left a new row.
     WHILE EXISTS (SELECT FROM others_in_context(t)) LOOP
-        UPDATE tasks SET void = 1, touched = t.touched
-        WHERE key IN (SELECT key FROM others_in_context(t)) AND owner <> t.owner AND upstream_key = t.upstream_key;
+        UPDATE tasks SET void = 1, touched = t.touched WHERE upstream_key = t.upstream_key AND void <> 1 AND owner <> t.owner AND agent = t.agent;
     END LOOP;
-    IF EXISTS (
-        SELECT FROM (
-            SELECT r.memory, r.upstream FROM tasks r WHERE r.context_key = t.context_key AND r.owner = t.owner AND r.void = 0 AND r.context = t.context ORDER BY r.key LIMIT 1
-        ) own WHERE (own.memory, own.upstream) <> (t.memory, t.upstream)
-    ) THEN
+    IF EXISTS (SELECT FROM find_context(t.owner, t.context, t.context_key) own WHERE (own.memory, own.upstream) <> (t.memory, t.upstream)) THEN
         PERFORM put_task(as_context(t));
     END IF;
 END $$;
@@ -122,6 +124,14 @@ DECLARE
     live boolean;
     own boolean;
 BEGIN
+    INSERT INTO tasks SELECT t.*
+    WHERE NOT EXISTS (SELECT FROM tasks WHERE upstream_key = t.upstream_key AND void <> 1)
+      AND NOT EXISTS (SELECT FROM tasks WHERE context_key = t.context_key AND void <> 1)
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+
     IF new_context THEN
         PERFORM take_context(t);
     END IF;

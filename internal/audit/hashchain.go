@@ -23,7 +23,7 @@ const MaxSeq = 1<<32 - 1
 // At returns the position of a writer's record.
 func At(writer, seq int64) Position { return Position(writer<<32 + seq) }
 
-// Writer returns the number of the chain.
+// Writer returns the number of the writer. Each has one hash chain.
 func (p Position) Writer() int64 { return int64(p >> 32) }
 
 // Seq returns the record's number in its chain.
@@ -56,7 +56,7 @@ type Link struct {
 // A Tampered error says where the log stops being what was written.
 type Tampered struct {
 	Position Position // zero if the fault is not in one record
-	Call     string   // as it reads now
+	Call     string   // the call's id as it is stored now, which may be forged
 	Problem  string
 }
 
@@ -76,8 +76,8 @@ const (
 	inserted = "was inserted or moved"
 )
 
-// A Chain extends or follows one writer's records from its Link.
-type Chain struct {
+// A HashChain extends or follows one writer's records from its Link.
+type HashChain struct {
 	Link
 	Key Key
 
@@ -86,16 +86,17 @@ type Chain struct {
 	mac hash.Hash
 }
 
-// advance moves c on to the record that has these values.
-func (c *Chain) advance(v values, format int64) {
+// start moves c on to the next record, and returns the bytes that are hashed ahead of it.
+func (c *HashChain) start() []byte {
 	c.Position++
-	c.buf = binary.BigEndian.AppendUint64(append(c.buf[:0], c.Hash[:]...), uint64(c.Position))
-	c.buf = v.appendHashed(c.buf, format)
-	c.Hash = sha256.Sum256(c.buf)
+	return binary.BigEndian.AppendUint64(append(c.buf[:0], c.Hash[:]...), uint64(c.Position))
 }
 
+// finish takes what start returned, with the record appended.
+func (c *HashChain) finish(b []byte) { c.buf, c.Hash = b, sha256.Sum256(b) }
+
 // tag returns the tag of the record that c is at. It is valid until c is used again.
-func (c *Chain) tag(format int64) []byte {
+func (c *HashChain) tag(format int64) []byte {
 	if format == 1 {
 		return c.Key.format1Tag(c.Hash)
 	}
@@ -112,13 +113,13 @@ func (c *Chain) tag(format int64) []byte {
 // The records of a commit have much in common. So each is stored as its tag
 // and only the fields that differ from the record before it, where an empty
 // field is one that is no longer set.
-func (c *Chain) Append(records [][]byte) Batch {
-	b := Batch{First: c.Position + 1, Format: Format, Body: make([]byte, 0, 512+192*len(records))}
+func (c *HashChain) Append(records [][]byte) Batch {
+	b := Batch{First: c.Position + 1, Format: Format, Body: make([]byte, 0, 512+256*len(records))}
 	previous, current, changed := newValues(), newValues(), make([]byte, 0, 1024)
 	for _, record := range records {
 		clear(current)
 		current.read(record)
-		c.advance(current, Format)
+		c.finish(append(append(c.start(), formatMark...), record...))
 		changed = changed[:0]
 		for number, value := range current {
 			if !bytes.Equal(value, previous[number]) {
@@ -133,7 +134,7 @@ func (c *Chain) Append(records [][]byte) Batch {
 
 // Follow checks that b is what was appended next, and visits its records with
 // c at each one's Link.
-func (c *Chain) Follow(b Batch, visit func(*Entry) error) error {
+func (c *HashChain) Follow(b Batch, visit func(*Entry) error) error {
 	if b.First > c.Position+1 {
 		return &Tampered{Position: c.Position + 1, Problem: removed}
 	}
@@ -141,7 +142,7 @@ func (c *Chain) Follow(b Batch, visit func(*Entry) error) error {
 		if e.Position != c.Position+1 {
 			return &Tampered{e.Position, string(e.values[callField]), inserted}
 		}
-		c.advance(e.values, b.Format)
+		c.finish(e.appendHashed(c.start(), b.Format))
 		if !hmac.Equal(c.tag(b.Format), e.tag) {
 			return &Tampered{e.Position, string(e.values[callField]), altered}
 		}
@@ -150,7 +151,7 @@ func (c *Chain) Follow(b Batch, visit func(*Entry) error) error {
 }
 
 // Reached checks that c has come to the end of s.
-func (c *Chain) Reached(s Span) error {
+func (c *HashChain) Reached(s Span) error {
 	switch end := s.To(); {
 	case c.Position < end.Position:
 		return &Tampered{Position: c.Position + 1, Problem: removed}

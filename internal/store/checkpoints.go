@@ -16,39 +16,39 @@ const blockAge = time.Hour
 var errNoSigner = errors.New("the store has no key to sign checkpoints with")
 
 // Checkpoint signs every record that is not signed yet, whoever wrote it.
-func (s *Store) Checkpoint(ctx context.Context) error { return s.seal(ctx, true) }
+func (s *Store) Checkpoint(ctx context.Context) error { return s.signBlocks(ctx, true) }
 
-// A draft is a block about to be signed.
-type draft struct {
+// A newBlock is a block about to be signed.
+type newBlock struct {
 	*audit.Checkpoint
 	index    audit.Indexer
-	revision int64        // of the blocks that it was drawn up from
-	sealed   []audit.Link // how far it takes each chain
+	revision int64        // of audit_blocks when this was put together
+	ends     []audit.Link // the last record that it adds of each writer
 }
 
-// seal puts unsigned records into blocks: all of them, or only full blocks.
-func (s *Store) seal(ctx context.Context, all bool) error {
+// signBlocks puts unsigned records into blocks: all of them, or only full blocks.
+func (s *Store) signBlocks(ctx context.Context, all bool) error {
 	if s.signer.Load() == nil {
 		return errNoSigner
 	}
 	for {
-		counted := s.unsealed.Load()
-		var d draft
-		err := s.db.snapshot(ctx, func(tx querier) error { return s.draw(ctx, tx, &d) })
+		counted := s.unsigned.Load()
+		var d newBlock
+		err := s.db.snapshot(ctx, func(tx querier) error { return s.fillBlock(ctx, tx, &d) })
 		n := d.index.Len()
 		switch {
 		case err != nil:
-		case len(d.sealed) == 0:
-			s.unsealed.Add(-counted)
+		case len(d.ends) == 0:
+			s.unsigned.Add(-counted)
 			return nil
 		case n < s.blockSize && !all:
-			s.unsealed.Add(int64(n) - counted)
+			s.unsigned.Add(int64(n) - counted)
 			return nil
 		default:
 			err = s.sign(ctx, &d, time.Now(), nil)
 		}
 		if err == nil && n < s.blockSize {
-			s.unsealed.Add(-counted)
+			s.unsigned.Add(-counted)
 			return nil
 		}
 		if err != nil && !errors.Is(err, ErrConflict) {
@@ -57,9 +57,9 @@ func (s *Store) seal(ctx context.Context, all bool) error {
 	}
 }
 
-// trusted decodes a block's checkpoint if hopguard stored it there. Otherwise
-// an edited one would be signed anew, or an early date would get it pruned.
-func (s *Store) trusted(b *storedBlock) (*audit.Checkpoint, error) {
+// ownCheckpoint decodes a block's checkpoint, if hopguard stored it in that row. Without the
+// check, an edited one would be signed anew, or one with an early date would get its block pruned.
+func (s *Store) ownCheckpoint(b *storedBlock) (*audit.Checkpoint, error) {
 	c, err := audit.ReadCheckpoint(b.checkpoint)
 	if err != nil || c.Block != b.Number || !s.key.Tagged(b.checkpoint, b.tag) {
 		return nil, &audit.Tampered{Problem: fmt.Sprintf("checkpoint %d was edited or moved", b.Number)}
@@ -67,9 +67,9 @@ func (s *Store) trusted(b *storedBlock) (*audit.Checkpoint, error) {
 	return c, nil
 }
 
-// begin makes d the empty block after the newest, and returns that one if it
-// could take more records.
-func (s *Store) begin(ctx context.Context, tx querier, d *draft) (open *audit.Checkpoint, err error) {
+// startBlock makes d the empty block after the newest. If the newest has room for
+// more records, it also returns that one's checkpoint.
+func (s *Store) startBlock(ctx context.Context, tx querier, d *newBlock) (open *audit.Checkpoint, err error) {
 	d.Checkpoint = &audit.Checkpoint{Block: 1}
 	if err := query(ctx, tx, into(&d.revision), `SELECT n FROM audit_revision WHERE id = 1`); err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (s *Store) begin(ctx context.Context, tx querier, d *draft) (open *audit.Ch
 	if b == nil || err != nil {
 		return nil, err
 	}
-	c, err := s.trusted(b)
+	c, err := s.ownCheckpoint(b)
 	if err != nil {
 		s.alarm(err)
 		d.Checkpoint = (&audit.Checkpoint{Block: b.Number}).Next(b.checkpoint)
@@ -99,20 +99,20 @@ func (s *Store) alarm(err error) {
 	s.log.Error("the audit log was tampered with; run `hopguard audit verify`", "error", err)
 }
 
-// draw fills d with unsigned records, checking the tags of those that it reads
-// back. What was tampered with is left as it is, unsigned, for verify to name.
-func (s *Store) draw(ctx context.Context, tx querier, d *draft) error {
+// fillBlock fills d with unsigned records, and checks their tags as it reads them.
+// What was tampered with stays unsigned, so that `audit verify` can name it.
+func (s *Store) fillBlock(ctx context.Context, tx querier, d *newBlock) error {
 	all, err := tails(ctx, tx)
 	var unsigned []audit.Link
 	for _, from := range all {
-		if _, broken := s.broken.Load(from.Position.Writer()); !broken {
+		if _, broken := s.tamperedWriters.Load(from.Position.Writer()); !broken {
 			unsigned = append(unsigned, from)
 		}
 	}
 	if err != nil || len(unsigned) == 0 {
 		return err
 	}
-	open, err := s.begin(ctx, tx, d)
+	open, err := s.startBlock(ctx, tx, d)
 	if err != nil {
 		return err
 	}
@@ -134,20 +134,20 @@ func (s *Store) draw(ctx context.Context, tx querier, d *draft) error {
 		to, err := s.indexTail(ctx, tx, from, &d.index)
 		if errors.As(err, &tampered) {
 			s.alarm(err)
-			s.broken.Store(from.Position.Writer(), true)
+			s.tamperedWriters.Store(from.Position.Writer(), true)
 			return ErrConflict // start again without it
 		} else if err != nil {
 			return err
 		}
 		d.Cover(from, to)
-		d.sealed = append(d.sealed, to)
+		d.ends = append(d.ends, to)
 	}
 	return nil
 }
 
 // indexTail adds a chain's records until the block is full, and returns the last link.
 func (s *Store) indexTail(ctx context.Context, tx querier, from audit.Link, index *audit.Indexer) (audit.Link, error) {
-	chain := audit.Chain{Link: from, Key: s.key}
+	chain := audit.HashChain{Link: from, Key: s.key}
 	err := batches(ctx, tx, from.Position, chainEnd(from.Position), func(b audit.Batch) error {
 		if index.Len() >= s.blockSize {
 			return errEnough
@@ -167,8 +167,8 @@ func (s *Store) indexSpans(ctx context.Context, tx querier, spans []audit.Span, 
 }
 
 // sign stores d together with other work, unless the blocks have changed since
-// it was drawn up: then it returns ErrConflict.
-func (s *Store) sign(ctx context.Context, d *draft, now time.Time, work []statement) error {
+// it was put together: then it returns ErrConflict.
+func (s *Store) sign(ctx context.Context, d *newBlock, now time.Time, work []statement) error {
 	signed, err := d.Sign(*s.signer.Load(), now)
 	if err != nil {
 		return err
@@ -180,7 +180,7 @@ func (s *Store) sign(ctx context.Context, d *draft, now time.Time, work []statem
 				tag = excluded.tag, checkpoint = excluded.checkpoint, idx = excluded.idx`,
 		args: []any{d.Block, b.Oldest, b.Newest, s.key.Tag(signed), signed, b.Index},
 	})
-	for _, l := range d.sealed {
+	for _, l := range d.ends {
 		work = append(work, statement{sql: `UPDATE audit_writers SET sealed = $1, hash = $2 WHERE id = $3`, args: []any{l.Position.Seq(), l.Hash[:], l.Position.Writer()}})
 	}
 	err = s.db.update(ctx, func(tx querier) error {
@@ -196,16 +196,16 @@ func (s *Store) sign(ctx context.Context, d *draft, now time.Time, work []statem
 	return err
 }
 
-// announce logs a checkpoint. A copy outside the database is what shows that a tail was cut off.
+// announce logs a checkpoint. Only a copy outside the database can show that the newest records were deleted.
 func (s *Store) announce(block int64, signed string) {
 	if s.announced.Swap(signed) != signed {
 		s.log.Info("audit checkpoint", "block", block, "checkpoint", signed)
 	}
 }
 
-// publish signs what is unsigned, and sees that the newest checkpoint is in the
+// signAndAnnounce signs what is unsigned, and sees that the newest checkpoint is in the
 // process log even if a command made it.
-func (s *Store) publish(ctx context.Context) error {
+func (s *Store) signAndAnnounce(ctx context.Context) error {
 	if err := s.Checkpoint(ctx); err != nil {
 		return err
 	}
@@ -213,24 +213,25 @@ func (s *Store) publish(ctx context.Context) error {
 	if b == nil || err != nil {
 		return err
 	}
-	if _, err = s.trusted(b); err == nil {
-		s.announce(b.Number, b.checkpoint)
+	if _, err := s.ownCheckpoint(b); err != nil {
+		return err
 	}
-	return err
+	s.announce(b.Number, b.checkpoint)
+	return nil
 }
 
 // pruneLog deletes the blocks that are past retention, a few at a time, each time
 // with a new checkpoint that says so.
 func (s *Store) pruneLog(ctx context.Context, now time.Time) error {
 	for s.retention > 0 && s.signer.Load() != nil {
-		var d draft
+		var d newBlock
 		var work []statement
 		err := s.db.snapshot(ctx, func(tx querier) error {
-			if _, err := s.begin(ctx, tx, &d); err != nil {
+			if _, err := s.startBlock(ctx, tx, &d); err != nil {
 				return err
 			}
 			return eachBlock(ctx, tx, func(b *storedBlock) error {
-				c, err := s.trusted(b)
+				c, err := s.ownCheckpoint(b)
 				if err != nil {
 					return err
 				}
