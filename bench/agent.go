@@ -24,6 +24,7 @@ const (
 // The agent does as little as it can, and answers by the name that it is called under:
 //
 //	small, small-N    a completed task, in the caller's dialect
+//	only-N            the same, but its card has only the interface of dialects[N]
 //	working           a task that goes on; the agent keeps the token and push URL that it got
 //	file1, text10 ... a task with so many MB of file or text
 //	paced, burst      a stream of chunks, with or without a gap between them
@@ -148,15 +149,23 @@ func stream(w http.ResponseWriter, r *http.Request, name, id string) {
 	send(closing.fill(nil, id))
 }
 
+func onlyAgent(dialect int) string { return fmt.Sprint("only-", dialect) }
+
 func card(host, name string) []byte {
-	url := "http://" + host + "/agents/" + name
+	var interfaces []string
+	for i, binding := range []string{"JSONRPC", "JSONRPC", "HTTP+JSON", "HTTP+JSON", "GRPC"} {
+		url := "http://" + host + "/agents/" + name
+		if binding == "GRPC" {
+			url = host
+		}
+		if name == onlyAgent(i) || !strings.HasPrefix(name, "only-") {
+			interfaces = append(interfaces, fmt.Sprintf(`{"url":%q,"protocolBinding":%q,"protocolVersion":%q}`, url, binding, dialects[i].version))
+		}
+	}
 	return fmt.Appendf(nil, `{"name":%q,"description":"Files expense reports.","version":"1.0.0",
 		"capabilities":{"streaming":true,"pushNotifications":true},"defaultInputModes":["text/plain"],"defaultOutputModes":["text/plain"],
 		"skills":[{"id":"reports","name":"Reports","description":"Lists expense reports.","tags":["expense"]}],
 		"securitySchemes":{"bearer":{"httpAuthSecurityScheme":{"scheme":"Bearer"}}},
 		"securityRequirements":[{"schemes":{"bearer":{"list":["expense:read"]}}}],
-		"supportedInterfaces":[
-			{"url":%[2]q,"protocolBinding":"JSONRPC","protocolVersion":"1.0"},{"url":%[2]q,"protocolBinding":"JSONRPC","protocolVersion":"0.3"},
-			{"url":%[2]q,"protocolBinding":"HTTP+JSON","protocolVersion":"1.0"},{"url":%[2]q,"protocolBinding":"HTTP+JSON","protocolVersion":"0.3"},
-			{"url":%[3]q,"protocolBinding":"GRPC","protocolVersion":"1.0"}]}`, name, url, host)
+		"supportedInterfaces":[%s]}`, name, strings.Join(interfaces, ","))
 }

@@ -60,10 +60,14 @@ var (
 		{"REST 0.3", "/v1/message:send", "0.3", parse(strings.Replace(sendV1, `"parts"`, `"content"`, 1)), parse(doneV1)},
 		{
 			"gRPC 1.0", grpcPath, "1.0",
-			frame(`{"tenant":"small",`+sendV1[1:], &a2apb.SendMessageRequest{}), frame(doneV1, &a2apb.SendMessageResponse{}),
+			grpcRequest("small"), frame(doneV1, &a2apb.SendMessageResponse{}),
 		},
 	}
 )
+
+func grpcRequest(agent string) template {
+	return frame(`{"tenant":"`+agent+`",`+sendV1[1:], &a2apb.SendMessageRequest{})
+}
 
 // frame turns JSON into a gRPC message. A hole is as long as what fills it, so the lengths stay true.
 func frame(text string, m proto.Message) template {

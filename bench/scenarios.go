@@ -20,6 +20,7 @@ var scenarios = []scenario{
 	{"file", "a reply that holds a file", func(l *lab) error { return large(l, "file", 3) }},
 	{"text", "a reply that holds text", func(l *lab) error { return large(l, "text", 5) }},
 	{"bindings", "about 1 KB, on each binding", bindings},
+	{"translate", "about 1 KB, to an agent that has only another binding or version", translate},
 	{"push", "a notification, from the agent to the caller's webhook", push},
 	{"scale", "about 1 KB, with many agents, users or stored tasks", scale},
 	{"startup", "the time until /readyz answers, with 100 agents", startup},

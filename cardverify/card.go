@@ -31,14 +31,14 @@ type Card struct {
 
 	Security Security
 	// Unsigned is the security that the card states if its signature covers only
-	// part of it: most SDKs do not sign a requirement without scopes. It may be
-	// used to ask more of callers, and never to ask less.
+	// part of it, since most SDKs do not sign a requirement that has no scopes. Use it
+	// only to ask more of callers, because anyone on the way could have changed it.
 	Unsigned Security
 
 	// Signature is nil if the card has none.
 	Signature *Signature
 
-	doc object // what is believed
+	doc object // the card, or only its signed part if it is signed
 }
 
 // An Interface is an endpoint of the agent.
@@ -74,7 +74,7 @@ func readCard(doc object) (*Card, error) {
 	return c, c.readInterfaces()
 }
 
-// skillID is lenient: cards in use have skills with no id, and bare names.
+// skillID returns a skill's id, or else its name. Real cards have skills with no id, and skills that are just a string.
 func skillID(skill any) string {
 	return cmp.Or(as[string](as[object](skill)["id"]), as[string](as[object](skill)["name"]), as[string](skill))
 }
@@ -129,8 +129,8 @@ func (c *Card) addInterface(address, binding any, version string, tenant any) {
 	}
 }
 
-// Digest identifies what is believed of the card and who signed it. Layout, and
-// signing the same card again, do not change it.
+// Digest identifies the card's content, or the signed part of that, and the key that
+// signed it. It stays the same if the card is formatted differently or signed again.
 func (c *Card) Digest() string {
 	sum := sha256.Sum256(encode(c.pinned()))
 	return hex.EncodeToString(sum[:16])

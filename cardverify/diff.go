@@ -19,8 +19,8 @@ type Change struct {
 	New  string `json:"new,omitempty"`
 }
 
-// Diff lists what differs in the believed parts of two cards, and in the key
-// that signed them, unless the new one is a key that the operator listed.
+// Diff lists what differs between two cards, or between their signed parts. A change
+// of signing key is listed too, unless the new key is one that the operator gave.
 func Diff(before, after *Card) []Change {
 	if after.Signature != nil && after.Signature.Listed {
 		return diff("", without(before.pinned(), "key"), without(after.pinned(), "key"))
@@ -28,7 +28,7 @@ func Diff(before, after *Card) []Change {
 	return diff("", before.pinned(), after.pinned())
 }
 
-// A version is shown to models too, so one that could hold a sentence is not harmless.
+// Models read a card's version too, so one that could hold a sentence of instructions is not harmless.
 var plainVersion = regexp.MustCompile(`^"[\w.+-]{0,64}"$`)
 
 // Harmless reports whether the changes are no more than a new version number.
@@ -45,7 +45,7 @@ func (c *Card) pinned() object {
 		view["key"] = c.Signature.Thumbprint
 	}
 	if unsigned := c.Unsigned; len(unsigned.All())+len(unsigned.Schemes) > 0 {
-		// The words are for people, and leave out names and issuers. The hash leaves out nothing.
+		// The summary is for people, and leaves out names and issuers. The hash shows a change in those too.
 		whole, _ := json.Marshal(unsigned, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 		view["unsigned"] = fmt.Sprintf("%v %v (schemes %.16x)", unsigned.Card, unsigned.Skills, sha256.Sum256(whole))
 	}

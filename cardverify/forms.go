@@ -28,8 +28,8 @@ type form struct {
 	covered object
 }
 
-// forms yields the forms of a card, those that cover most first. The card is
-// given as it was served, and respelled without its signatures.
+// forms yields the forms of a card, starting with those that cover most of it.
+// served is the card as it came. doc is the same card, respelled and without its signatures.
 func forms(served, doc object) iter.Seq[form] {
 	return func(yield func(form) bool) {
 		if !yield(form{formServed, canonical(without(served, "signatures")), doc}) {
@@ -76,7 +76,7 @@ func (s shape) dropDefaults(v any) {
 	for name, value := range as[object](v) {
 		_, field, _ := s.member(name)
 		list, isList := value.([]any)
-		// The capabilities have explicit presence, so their false stays.
+		// The capabilities are optional fields in protobuf, so a false one is not a default and stays.
 		if s.fields != nil && (value == "" || isList && len(list) == 0 || value == false && (name == "required" || name == "pkceRequired")) {
 			delete(as[object](v), name)
 		} else if field.kind != 0 {

@@ -26,8 +26,8 @@ const (
 )
 
 // Report makes every check that it can, where Verify stops at the first failure.
-// It fetches the card unless the source has no URL, and then examines file.
-// Beyond Verify, it fails a card that no caller could be let in by.
+// It fetches the card, or examines file if the source has no URL. Unlike Verify,
+// it also fails a card that asks only for credentials that cannot be checked.
 func (s *Source) Report(ctx context.Context, file []byte) []Result {
 	var results []Result
 	for _, check := range []Check{CheckTLS, CheckRedirects, CheckOrigin, CheckShape, CheckSignature, CheckSchemes} {
@@ -52,7 +52,8 @@ func (s *Source) Report(ctx context.Context, file []byte) []Result {
 		}
 	} else {
 		var err error
-		if file, err = s.Fetch(ctx); err != nil {
+		file, err = s.Fetch(ctx)
+		if err != nil {
 			fail(err)
 			return results
 		}

@@ -30,14 +30,14 @@ type Front struct {
 	Sign Signer
 }
 
-// jwtClaims are left out. A signed card can be put together as a JWT, so an agent
-// with these among its own fields would get a token of its choice from the signer.
+// jwtClaims are left out of a served card. A card and its signature can be put together
+// as a JWT, so an agent could otherwise have the proxy sign a token with any claims it likes.
 var jwtClaims = []string{"iss", "sub", "aud", "exp", "nbf", "iat", "jti", "scope", "scp", "act", "may_act", "azp", "client_id", "cnf"}
 
 // Rewrite returns the card as a proxy serves it: with the proxy's endpoints and
-// schemes, every field that some SDK insists on, and no URL on the agent's host,
-// by which a client could go round the proxy. Extension URIs are the exception,
-// as they are names. The agent's own signatures are gone.
+// schemes, and with every field that some SDK insists on. URLs on the agent's host
+// are removed, or a client could use them to avoid the proxy. Extension URIs stay,
+// because they are only names. The agent's own signatures are removed.
 func (c *Card) Rewrite(f Front) ([]byte, error) {
 	public, err := ParseURL(f.URL)
 	if err != nil {
@@ -74,7 +74,7 @@ func (c *Card) Rewrite(f Front) ([]byte, error) {
 	return encode(doc), nil
 }
 
-// description returns what is left of the agent's own words.
+// description returns the agent's own part of the card, cleaned, and without its endpoints and security.
 func (c *Card) description(scrub scrubber, publicURL string) object {
 	doc := without(c.doc, "url", "preferredTransport", "protocolVersion", "additionalInterfaces", "supportedInterfaces",
 		"securitySchemes", "security", "securityRequirements", "authentication", "supportsAuthenticatedExtendedCard")
@@ -152,7 +152,7 @@ type schemeWriter struct {
 }
 
 // require writes r in both versions' fields.
-func (w schemeWriter) require(holder object, r Requirement) {
+func (w schemeWriter) require(owner object, r Requirement) {
 	if r.Open() {
 		return
 	}
@@ -168,11 +168,11 @@ func (w schemeWriter) require(holder object, r Requirement) {
 		}
 		flat, wrapped = append(flat, v03), append(wrapped, object{"schemes": v10})
 	}
-	holder["security"], holder["securityRequirements"] = flat, wrapped
+	owner["security"], owner["securityRequirements"] = flat, wrapped
 }
 
-// define returns the name of s in the new card: its own unless that is taken,
-// as clients keep their credentials by it.
+// define adds s to the new card and returns its name there. Clients look up their
+// credentials by that name, so it stays the same unless it is taken or unusable.
 func (w schemeWriter) define(s Scheme) string {
 	entry := w.hybrid(s)
 	base := s.Name
@@ -240,10 +240,10 @@ func protoSpelling(hybrid object) object {
 	doc, v10 := project(hybrid, V03), project(hybrid, V10)
 	delete(doc, "iconUrl")
 	delete(as[object](doc["capabilities"]), "stateTransitionHistory")
-	holders := append(objects(v10["skills"]), v10)
-	for i, holder := range append(objects(doc["skills"]), doc) {
-		if holder["security"] != nil {
-			holder["security"] = holders[i]["securityRequirements"]
+	owners10 := append(objects(v10["skills"]), v10)
+	for i, owner := range append(objects(doc["skills"]), doc) {
+		if owner["security"] != nil {
+			owner["security"] = owners10[i]["securityRequirements"]
 		}
 	}
 	if v10["securitySchemes"] != nil {

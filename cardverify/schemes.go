@@ -26,7 +26,7 @@ func readScheme(name string, entry object) (Scheme, error) {
 	}
 	first := halves[0]
 	for _, s := range halves[1:] {
-		// SDKs differ in which half they read.
+		// SDKs differ in which half they read, so the halves must say the same.
 		if s.Kind != first.Kind || s.In != first.In || s.Param != first.Param || s.MetadataURL != first.MetadataURL {
 			return Scheme{}, errors.New("it is given in two forms that disagree")
 		}

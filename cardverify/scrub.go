@@ -43,8 +43,9 @@ var (
 	tail          = regexp.MustCompile(`^` + tailSyntax)
 )
 
-// text cleans first, as an invisible character could hide a host from the search.
-// The search goes on inside other hosts' URLs, which may quote the agent's.
+// text cleans a text and replaces the agent's addresses in it. It cleans first, because
+// an invisible character could hide a host from the search. It also searches inside
+// other hosts' URLs, whose query may hold the agent's address.
 func (s scrubber) text(text string) string {
 	text = s.clean(text)
 	var out strings.Builder
@@ -59,8 +60,9 @@ func (s scrubber) text(text string) string {
 	return out.String() + text[done:]
 }
 
-// object drops a value that is nothing but an address of the agent. It drops a
-// member whose name would change, or "u\u200brl" could come out as "url".
+// object applies text to every string in doc, and drops a value that is only an address
+// of the agent. It also drops a member whose name cleaning would change, or else
+// "u\u200brl" would come out as "url" and lead clients past the proxy.
 func (s scrubber) object(doc object) object {
 	scrubbed, _ := mapTree("", doc, func(name string, v any) (any, bool) {
 		if text, ok := v.(string); ok {

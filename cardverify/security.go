@@ -89,8 +89,8 @@ func (r Requirement) String() string {
 // Security is what a card asks of callers.
 type Security struct {
 	Schemes []Scheme // all that it defines, by name
-	// Card and Skills must all be met. There are two for one place when
-	// `security` and `securityRequirements` disagree.
+	// A caller must meet every Requirement in Card and in Skills. The card or a skill
+	// has two of them if its `security` and its `securityRequirements` disagree.
 	Card   []Requirement
 	Skills [][]Requirement // in the order of the skills
 }
@@ -99,7 +99,7 @@ type Security struct {
 func (s Security) All() []Requirement { return slices.Concat(s.Card, slices.Concat(s.Skills...)) }
 
 var (
-	// Scopes and key names end up in headers and in the served card.
+	// Scopes and the names of API keys end up in headers and in the served card, so they must be plain.
 	scopeSyntax = regexp.MustCompile(`^[\x21\x23-\x5b\x5d-\x7e]{1,256}$`) // RFC 6749, section 3.3
 	paramSyntax = regexp.MustCompile(`^[\w.$-]{1,128}$`)
 )
@@ -114,7 +114,7 @@ const (
 // A securityReader reads the requirements of one card.
 type securityReader struct {
 	schemes   map[string]Scheme
-	undefined Kind // of a scheme that the card does not define
+	undefined Kind // what a scheme is taken for if the card does not define it
 	demands   int
 }
 
@@ -134,7 +134,8 @@ func readSecurity(doc object, undefined Kind) (Security, error) {
 		sec.Schemes = append(sec.Schemes, scheme)
 	}
 	var err error
-	if sec.Card, err = r.requirements(doc); err != nil {
+	sec.Card, err = r.requirements(doc)
+	if err != nil {
 		return sec, err
 	}
 	if legacy := readAuthentication(doc); len(sec.Card) == 0 && len(legacy) > 0 {
@@ -168,12 +169,12 @@ func readAuthentication(doc object) Requirement {
 	return r
 }
 
-func (r *securityReader) requirements(holder object) ([]Requirement, error) {
+func (r *securityReader) requirements(owner object) ([]Requirement, error) {
 	var all []Requirement
 	for _, field := range []string{"securityRequirements", "security"} {
-		// What cannot be read must not pass for "no authentication".
-		list, ok := holder[field].([]any)
-		if !ok && holder[field] != nil {
+		// A requirement that cannot be read is an error. Skipping it would leave the agent open to anyone.
+		list, ok := owner[field].([]any)
+		if !ok && owner[field] != nil {
 			return nil, fmt.Errorf("%s is not a list", field)
 		}
 		var requirement Requirement
@@ -206,7 +207,8 @@ func (r *securityReader) alternative(item any) (Alternative, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the scopes of %q: %w", name, err)
 		}
-		if r.demands += 1 + len(scopes); r.demands > maxDemands {
+		r.demands += 1 + len(scopes)
+		if r.demands > maxDemands {
 			return nil, fmt.Errorf("the card demands more than %d schemes and scopes", maxDemands)
 		}
 		scheme, ok := r.schemes[name]

@@ -114,15 +114,16 @@ func (s shape) member(name string) (_ string, _ shape, known bool) {
 	return name, shape{}, false
 }
 
-// respell gives each known field its proper name. Go clients ignore case and
-// others accept snake_case, so a "URL" passed on as a vendor's field would lead
-// them round the proxy.
+// respell gives each known field its proper name. Go clients ignore case, and
+// others accept snake_case. If "URL" were passed on as a vendor's field, those
+// clients would take it for the agent's address and call the agent directly.
 func (s shape) respell(v any) (any, error) {
 	if items, ok := v.([]any); ok && s.kind == '[' {
 		out := make([]any, len(items))
 		for i, item := range items {
 			var err error
-			if out[i], err = s.each.respell(item); err != nil {
+			out[i], err = s.each.respell(item)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -143,7 +144,8 @@ func (s shape) respell(v any) (any, error) {
 			return nil, fmt.Errorf("%q is given twice, in different spellings", name)
 		}
 		var err error
-		if out[name], err = field.respell(value); err != nil {
+		out[name], err = field.respell(value)
+		if err != nil {
 			return nil, err
 		}
 	}

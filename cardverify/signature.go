@@ -43,8 +43,8 @@ func parseKeys(raw []byte) (keySet, error) {
 	return keys, nil
 }
 
-// keysAtJKU believes a jku only on the card's own origin. Whoever wrote the card
-// chose it, so keys from anywhere else would prove nothing.
+// keysAtJKU fetches the keys that a signature's jku points to, but only from the card's
+// own origin. A forger could otherwise sign a card and point to a key of their own.
 func (s *Source) keysAtJKU(ctx context.Context) keyFinder {
 	fetched := map[string][]byte{}
 	return func(jku string) (keySet, error) {
@@ -57,7 +57,8 @@ func (s *Source) keysAtJKU(ctx context.Context) keyFinder {
 			return nil, fmt.Errorf("its jku is not believed: %w; %s", err, hint)
 		}
 		if fetched[jku] == nil {
-			if fetched[jku], err = s.get(ctx, u); err != nil {
+			fetched[jku], err = s.get(ctx, u)
+			if err != nil {
 				return nil, fmt.Errorf("its jku: %w", errors.Unwrap(err))
 			}
 		}
@@ -138,7 +139,8 @@ func newCandidate(entry object, keysAt keyFinder) (*candidate, error) {
 	if !found {
 		return nil, fmt.Errorf("no key has the id %.80q", header.Kid)
 	}
-	if key, err = key.PublicKey(); err != nil {
+	key, err = key.PublicKey()
+	if err != nil {
 		return nil, fmt.Errorf("key %.80q: %w", header.Kid, err)
 	}
 	return &candidate{[]byte(protected + ".." + as[string](entry["signature"])), alg, key}, nil
@@ -163,8 +165,8 @@ func sign(doc object, d Dialect, signer Signer) error {
 	var signatures []any
 	signed := map[string]bool{}
 	for f := range forms(doc, doc) {
-		// A form that misses the endpoints or the schemes is signed only where
-		// the SDK can verify nothing better.
+		// Some forms leave out the endpoints or the schemes, which could then be changed
+		// unnoticed. Those are signed only for a dialect whose SDK can verify nothing better.
 		switch {
 		case signed[string(f.payload)],
 			f.name == formJSBare && d != V10,

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 
@@ -13,8 +12,8 @@ import (
 )
 
 // An object is a JSON object. Its values are object, []any, string, bool, nil
-// or, for numbers, jsontext.Value, which keeps every digit. Cards are held this
-// way because signatures and vendors' fields need what no struct knows of.
+// or, for numbers, jsontext.Value, which keeps every digit. A card is not read into
+// a struct, because its signature and its vendor's fields cover members that no struct has.
 type object = map[string]any
 
 const maxDepth = 64
@@ -33,12 +32,12 @@ func decode(raw []byte) (object, error) {
 	case raw[0] == '<':
 		return nil, errors.New("this is HTML or XML, and a card is JSON")
 	}
+	var v any
 	dec := jsontext.NewDecoder(bytes.NewBuffer(raw))
-	v, err := decodeValue(dec)
-	if err != nil {
+	if err := json.UnmarshalDecode(dec, &v, exactNumbers); err != nil {
 		return nil, fmt.Errorf("the card is not valid JSON: %w", err)
 	}
-	if _, err := dec.ReadToken(); !errors.Is(err, io.EOF) {
+	if dec.InputOffset() < int64(len(raw)) {
 		return nil, errors.New("the card is not valid JSON: text follows the first value")
 	}
 	doc, ok := v.(object)
@@ -48,44 +47,20 @@ func decode(raw []byte) (object, error) {
 	return doc, nil
 }
 
-func decodeValue(dec *jsontext.Decoder) (any, error) {
+// exactNumbers has package json keep each number as it was written, and stop at maxDepth.
+var exactNumbers = json.WithUnmarshalers(json.UnmarshalFromFunc(func(dec *jsontext.Decoder, v *any) error {
 	if dec.StackDepth() > maxDepth {
-		return nil, fmt.Errorf("nested more than %d levels deep", maxDepth)
+		return fmt.Errorf("nested more than %d levels deep", maxDepth)
 	}
-	token, err := dec.ReadToken()
-	if err != nil {
-		return nil, err
+	if dec.PeekKind() != '0' {
+		return errors.ErrUnsupported // which leaves the value to package json
 	}
-	kind := token.Kind()
-	switch kind {
-	case 'n':
-		return nil, nil
-	case 't', 'f':
-		return token.Bool(), nil
-	case '"':
-		return token.String(), nil
-	case '0':
-		return jsontext.Value(token.String()), nil
-	}
-	items := []any{}
-	for next := dec.PeekKind(); next != '}' && next != ']'; next = dec.PeekKind() {
-		item, err := decodeValue(dec)
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, item)
-	}
-	if _, err := dec.ReadToken(); err != nil || kind == '[' {
-		return items, err
-	}
-	members := object{}
-	for member := range slices.Chunk(items, 2) {
-		members[member[0].(string)] = member[1]
-	}
-	return members, nil
-}
+	number, err := dec.ReadValue()
+	*v = number.Clone()
+	return err
+}))
 
-// encode cannot fail: a tree holds only what decode accepted and plain values.
+// encode returns v as JSON with sorted keys. It cannot fail, as v holds only what decode accepted, and plain values.
 func encode(v any) []byte {
 	out, _ := json.Marshal(v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	return out
@@ -107,8 +82,8 @@ func without(o object, names ...string) object {
 	return o
 }
 
-// mapTree rebuilds v from the leaves up, leaving out what f does not keep.
-// The name is that of the member, or "" in a list.
+// mapTree returns a copy of v in which each value, from the leaves up, is replaced by
+// what f returns for it, or left out. f gets the member's name, or "" for an item of a list.
 func mapTree(name string, v any, f func(name string, v any) (_ any, keep bool)) (any, bool) {
 	switch node := v.(type) {
 	case object:

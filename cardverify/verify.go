@@ -25,7 +25,7 @@ func verified(c *Card, failures []error) (*Card, error) {
 	return c, nil
 }
 
-// examine goes on after a failed check as far as it can, for a full report.
+// examine makes the checks. It goes on after a failure as far as it can, so that Report can list them all.
 func (s *Source) examine(raw []byte, keysAt keyFinder) (*Card, []error) {
 	if err := s.fits(raw); err != nil {
 		return nil, []error{&Error{CheckShape, err}}
@@ -47,7 +47,7 @@ func (s *Source) examine(raw []byte, keysAt keyFinder) (*Card, []error) {
 	var failures []error
 	signature, covered, err := s.checkSignatures(as[object](respelled)["signatures"], forms(served, stated), keysAt)
 	if err == nil && signature != nil {
-		err = c.believe(signature, covered)
+		err = c.keepSigned(signature, covered)
 	}
 	if err != nil {
 		failures = append(failures, &Error{CheckSignature, err})
@@ -63,9 +63,9 @@ func (s *Source) examine(raw []byte, keysAt keyFinder) (*Card, []error) {
 	return c, failures
 }
 
-// believe replaces the card by the part of it that is signed. Anyone who can
-// touch the card on its way can change the rest.
-func (c *Card) believe(signature *Signature, covered object) error {
+// keepSigned replaces the card by the part of it that is signed, because anyone
+// between the signer and hopguard could have changed the rest.
+func (c *Card) keepSigned(signature *Signature, covered object) error {
 	signed, err := readCard(covered)
 	if err != nil {
 		return fmt.Errorf("in what the signature covers (the %s form), %w", signature.Form, err)
@@ -76,11 +76,12 @@ func (c *Card) believe(signature *Signature, covered object) error {
 }
 
 func (c *Card) readSecurity(stated object) (err error) {
-	if c.Security, err = readSecurity(stated, Unchecked); err != nil || c.Signature == nil || c.Signature.Form == formServed {
+	c.Security, err = readSecurity(stated, Unchecked)
+	if err != nil || c.Signature == nil || c.Signature.Form == formServed {
 		return err
 	}
-	// A requirement that is signed has scopes, so its scheme is taken for a token
-	// where the signature leaves the definition out.
+	// The SDKs sign a requirement only if it has scopes, and only tokens have those. So
+	// where the signature leaves out a scheme's definition, it is taken for a bearer token.
 	signed, err := readSecurity(c.doc, Bearer)
 	if !reflect.DeepEqual(signed, c.Security) {
 		c.Unsigned = c.Security

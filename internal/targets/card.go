@@ -106,7 +106,7 @@ func (a *Agent) requirements(s cardverify.Security) []cardverify.Requirement {
 	return slices.Concat(s.Card, a.skillRequirements(s))
 }
 
-// skillRequirements all apply, since no request says which skill it is for.
+// skillRequirements returns those of every skill. They all apply to each call, since a request does not say which skill it is for.
 func (a *Agent) skillRequirements(s cardverify.Security) []cardverify.Requirement {
 	if a.Skills == "agent" {
 		return nil

@@ -11,12 +11,16 @@ import (
 	"github.com/hopguard/hopguard/tokens"
 )
 
-// maxWays bounds the alternatives that are shown, as each skill can multiply them.
+// This file works out what the served card tells callers to bring. A gate is one
+// requirement, and a way is one set of credentials that meets it: see admit.go.
+
+// maxWays bounds the alternatives that are shown, because each skill can multiply their number.
 const maxWays = 16
 
-// ways returns the ways through all the accepted gates at once.
+// ways returns the sets of credentials that each meet all of the accepted card's requirements.
 func (c *Card) ways() []way { return c.through(c.accepted, way{scopes: c.requires}) }
 
+// through returns each usable combination of start with one way through every gate.
 func (c *Card) through(gates []gate, start way) []way {
 	ways := []way{start}
 	for _, g := range gates {
@@ -39,7 +43,7 @@ func (c *Card) usable(w way) bool {
 	return !w.asksFor(cardverify.Unchecked) && (!w.token.Kind.Token() || slices.ContainsFunc(w.issuers, allowed))
 }
 
-// needless reports whether whoever can take w can take v as well, by the same schemes.
+// needless reports whether w need not be offered beside v, because it asks for all that v does.
 func (w way) needless(v way) bool {
 	lacks := func(s cardverify.Scheme) bool {
 		return !slices.ContainsFunc(w.others, func(o cardverify.Scheme) bool { return o.Name == s.Name })
@@ -60,7 +64,7 @@ func (c *Card) Needs() cardverify.Requirement {
 	return cardverify.Requirement{{{Scheme: cardverify.Scheme{Kind: cardverify.Bearer, Description: "For agents that the operator has configured."}}}}
 }
 
-// Describe says what callers need, for people. Needs may offer one token under two schemes.
+// Describe says what callers need, for people. Unlike Needs, it mentions a token once even if two schemes offer it.
 func (c *Card) Describe() string {
 	if c.open {
 		return "nothing"
@@ -112,8 +116,8 @@ func (c *Card) signedOnly(s cardverify.Scheme) cardverify.Scheme {
 	return s
 }
 
-// tokenSchemes returns the schemes that tell how to get a token for w. Their
-// URLs are the trusted issuer's, or a card could send users to log in elsewhere.
+// tokenSchemes returns the schemes that tell a caller how to get a token for w. Only the
+// trusted issuer's URLs are used. Otherwise a card could send users to a false login page.
 func (c *Card) tokenSchemes(w way) []cardverify.Scheme {
 	token := c.signedOnly(w.token)
 	discovery := func(name, description, issuer string) cardverify.Scheme {
@@ -153,6 +157,7 @@ var flowURLs = map[string][]string{
 	"password": {"tokenUrl"}, "deviceCode": {"deviceAuthorizationUrl", "tokenUrl"},
 }
 
+// sound reports whether a flow has all the URLs that it needs, and each is a plain URL of the issuer.
 func sound(flow cardverify.Flow, issuer string) bool {
 	for _, u := range flow.URLs {
 		if !under(u, issuer) || len(u) > 2048 || strings.ContainsFunc(u, func(r rune) bool { return r <= ' ' || r > '~' }) {

@@ -180,7 +180,8 @@ func TestFileParts(t *testing.T) {
 	if want := []string{"hidden_text", "forbidden_url", "private_url", "active_content"}; !slices.Equal(in.Findings(), want) {
 		t.Errorf("findings %v", in.Findings())
 	}
-	if got = sent(pass(t, inspector(Options{MediaTypes: []string{"text/html"}}), body)[0]); strings.Contains(got, "text/plain") {
+	got = sent(pass(t, inspector(Options{MediaTypes: []string{"text/html"}}), body)[0])
+	if strings.Contains(got, "text/plain") {
 		t.Errorf("with the type listed: %s", got)
 	}
 }

@@ -82,7 +82,8 @@ func canonical(t testing.TB, s string) string {
 
 func wantJSON(t testing.TB, got, want string) {
 	t.Helper()
-	if got, want = canonical(t, got), canonical(t, want); got != want {
+	got, want = canonical(t, got), canonical(t, want)
+	if got != want {
 		t.Errorf("\n got %s\nwant %s", got, want)
 	}
 }
