@@ -59,13 +59,13 @@ func (q *Request) agentOp(d Dialect) Op {
 }
 
 // configID returns the id of the push configuration for an agent of that dialect.
-// To most 0.3 agents, one with no id has the id of its task. 1.0 has no such default.
+// To most 0.3 JSON-RPC agents, one with no id has the id of its task. The others have no such default.
 func (q *Request) configID(d Dialect) string {
 	id := q.ConfigID
 	if q.Op == PushCreate {
 		id = q.Push.ID
 	}
-	if id == "" && q.from.dialect != V1 && d == V1 {
+	if id == "" && q.from.dialect != V1 && d != q.from.dialect && d != JSONRPC03 {
 		return q.TaskID
 	}
 	return id

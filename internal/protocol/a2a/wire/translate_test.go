@@ -86,6 +86,7 @@ func TestWhatAnAgentCannotBeToldIsAnError(t *testing.T) {
 		{rpc("GetTask", `{"id":"SECRET/a"}`), REST, V1, "no slash"},
 		{rpc(string(PushList), `{"taskId":"T","pageToken":"SECRET"}`), JSONRPC, JSONRPC03, "pageToken"},
 		{`{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"T"},"SECRET":1}`, REST, V1, "beside jsonrpc"},
+		{rpc(string(PushDelete), `{"taskId":"T"}`), REST, V1, "needs the id"},
 		{rpc("x/y", `{}`), REST, V1, "extension"},
 	} {
 		f, ok := errors.AsType[*Fault](mustDecode(t, "POST /", c.body).Translate(c.b, c.d))

@@ -47,6 +47,10 @@ func (q *Request) canTranslate(to form) error {
 	if to.binding == REST && !q.fitsInPath() {
 		return errUnsafeSegment
 	}
+	// With no id, the path would be that of all the task's configurations.
+	if op := q.agentOp(to.dialect); to.binding == REST && (op == PushGet || op == PushDelete) && q.configID(to.dialect) == "" {
+		return errors.New("the agent speaks HTTP+JSON, which needs the id of the push configuration")
+	}
 	params, err := q.params(to)
 	if err != nil || to.binding != GRPC {
 		return err
