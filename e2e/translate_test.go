@@ -197,6 +197,17 @@ func TestTranslateForACardThatNamesTheWrongVersion(t *testing.T) {
 	}
 }
 
+func TestTranslateAgainWhenAWrongCardComesTrue(t *testing.T) {
+	t.Parallel()
+	agent, upgraded := translateOnly(t, harness.Go03, "/rpc", harness.JSONRPC, "1.0"), harness.NewAgent(t, harness.Go1)
+	alice := bindingProxy(t, agent, "").As("alice", "echo")
+	alice.Send("hi").OK(t)
+	agent.Handle(func(c *harness.Call) { upgraded.SDK.ServeHTTP(c.W, c.R) })
+	if r := alice.Send("hi").OK(t); r.Text != "echo: hi" {
+		t.Errorf("got %s", r)
+	}
+}
+
 // The agent acts, and then passes on another agent's "method not found".
 func TestTranslateNeverRepeatsAMessageThatWasUnderstood(t *testing.T) {
 	t.Parallel()

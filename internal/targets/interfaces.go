@@ -58,6 +58,8 @@ func (c *Card) Endpoint(b wire.Binding, d wire.Dialect, tenant string) (wire.End
 	bestRank := len(order)
 	for _, i := range c.interfaces {
 		f := formOf(i)
+		// An agent whose card is wrong stays in doubt, since an upgrade may make the card right.
+		confirmed := heard != nil && *heard == f.dialect
 		if f.binding == wire.JSONRPC && heard != nil {
 			f.dialect = *heard
 		}
@@ -66,7 +68,7 @@ func (c *Card) Endpoint(b wire.Binding, d wire.Dialect, tenant string) (wire.End
 			rank = -1
 		}
 		if rank < bestRank && (tenant == "" || tenant == i.Tenant) {
-			inDoubt := f.binding == wire.JSONRPC && statesOne && heard == nil && c.agent.Speaks == ""
+			inDoubt := f.binding == wire.JSONRPC && statesOne && !confirmed && c.agent.Speaks == ""
 			best, bestRank = wire.Endpoint{URL: i.URL, Binding: f.binding, Dialect: f.dialect, Tenant: i.Tenant, InDoubt: inDoubt}, rank
 		}
 	}
@@ -79,8 +81,8 @@ func (c *Card) has(f protocolForm) bool {
 	return slices.ContainsFunc(c.interfaces, func(i cardverify.Interface) bool { return formOf(i) == f })
 }
 
-// Understood settles an endpoint that was in doubt: the agent has understood a JSON-RPC
-// call in that dialect. It lasts for as long as this card is in force.
+// Understood notes that the agent has understood a JSON-RPC call in that dialect.
+// It is for an endpoint that is in doubt, and lasts for as long as this card is in force.
 func (c *Card) Understood(d wire.Dialect) { c.heard.Store(&d) }
 
 // servedInterfaces returns the agent's own interfaces, and after them those that

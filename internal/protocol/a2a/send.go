@@ -77,7 +77,7 @@ func (r *request) exchange(permit call.Permit, q *wire.Request, req *http.Reques
 }
 
 // settleVersion returns the dialect that the agent speaks on JSON-RPC, going by
-// its answer to a call in the one that its card names.
+// its answer to a call in the one that the endpoint names.
 //
 // "Method not found" alone is no proof that the card is wrong, and that nothing
 // was done: an agent may act, and then pass on another agent's error. So the agent

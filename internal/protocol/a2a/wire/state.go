@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 )
@@ -73,4 +74,4 @@ func regular(s State) spellings {
 // stateOf returns the state that n spells, or "".
 func stateOf(n *node) State { return State(states.values[n.Text()][JSONRPC03]) }
 
-func (s State) spell(d Dialect) string { return states.values[string(s)][d] }
+func (s State) spell(d Dialect) string { return states.values[string(cmp.Or(s, StateUnknown))][d] }

@@ -115,7 +115,7 @@ type Endpoint struct {
 	Binding Binding
 	Dialect Dialect
 	Tenant  string
-	// InDoubt says that only the agent's card vouches for Dialect so far. Cards are often wrong about it.
+	// InDoubt says that the agent has not been seen to speak the version that its card names.
 	InDoubt bool
 }
 
