@@ -108,7 +108,7 @@ func TestAFrontEndDecidesOnlyWhatItStartedForThatUser(t *testing.T) {
 		"an operator's hold":                   {alice, large, 403},
 	} {
 		r := c.caller.Do("POST", c.hold, approval)
-		if r.Status != c.status || r.Body.Str("error.message") == "" || w.Record(r.Call).Decision != "deny" {
+		if record := w.Record(r.Call); r.Status != c.status || r.Body.Str("error.message") == "" || record.Decision != "deny" || record.Task != c.hold {
 			t.Errorf("%s: %s", name, r)
 		}
 		if list := c.caller.Do("GET", "", ""); c.hold != large && strings.Contains(string(list.Body), c.hold) {

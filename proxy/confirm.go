@@ -48,9 +48,12 @@ func (p *Proxy) maySignIn(r *http.Request) bool {
 	return err == nil
 }
 
+// maxRecordedID is longer than any hold's id. A stranger could write anything in its place.
+const maxRecordedID = 40
+
 // serveFrontEnd records each refusal, since it may be a steered agent's try. A decision has a record of its own.
 func (p *Proxy) serveFrontEnd(w http.ResponseWriter, r *http.Request, t *trail, id string) {
-	t.action.Operation = "Confirm"
+	t.action = call.Action{Operation: "Confirm", Names: call.Names{Task: id[:min(len(id), maxRecordedID)]}}
 	err := p.askFrontEnd(r.Context(), w, r, t, id)
 	defer p.leave(t.slot)
 	if err != nil {
