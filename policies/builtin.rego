@@ -6,7 +6,7 @@ package hopguard
 delegation contains message if {
 	input.caller != ""
 	not edge
-	message := sprintf("%s may not call %s: it is not in its may_call", [input.caller, input.agent.name])
+	message := sprintf("%s may not call %s: it is not in its may_call", [input.caller, target])
 }
 
 delegation contains message if {
@@ -36,7 +36,7 @@ confirm contains message if {
 	input.effect == "work"
 	acts
 	some source in untrusted
-	message := sprintf("%s has side effects, and the caller has read output from %s", [input.agent.name, source])
+	message := sprintf("%s has side effects, and the caller has read output from %s", [target, source])
 }
 
 confirm contains message if {
@@ -49,6 +49,17 @@ confirm contains message if {
 
 edge if input.agent.name in data.config.agents[input.caller].may_call
 
+edge if target in data.config.agents[input.caller].may_call
+
+# Whoever may call one of a server's tools may open a session and list them. They
+# may not read its resources or prompts, which could hold all that its other tools return.
+edge if {
+	input.tool.name == ""
+	input.operation in data.config.with_tools
+	some listed in data.config.agents[input.caller].may_call
+	startswith(listed, concat("", [input.agent.name, "/"]))
+}
+
 edge if "*" in data.config.agents[input.caller].may_call
 
 acts if {
@@ -58,8 +69,23 @@ acts if {
 
 untrusted contains source if {
 	some source in input.taint.sources
-	source != input.agent.name
 	not trusted(source)
 }
 
-trusted(source) if source in data.config.agents[input.agent.name].trusts
+# An agent's own words cannot steer a call back to it. A server's can: they are
+# the e-mails and files that outsiders wrote.
+trusted(source) if {
+	input.tool.name == ""
+	source == input.agent.name
+}
+
+# To trust a server is to trust each of its tools.
+trusted(source) if {
+	some truster in [input.agent.name, target]
+	some listed in data.config.agents[truster].trusts
+	listed in [source, split(source, "/")[0]]
+}
+
+target := input.agent.name if input.tool.name == ""
+
+target := concat("/", [input.agent.name, input.tool.name]) if input.tool.name != ""

@@ -2,15 +2,19 @@ package hopguard_test
 
 import data.hopguard
 
-config := {"depth": 3, "agents": {
+config := {"depth": 3, "with_tools": ["tools/list"], "agents": {
 	"travel": {"may_call": ["payments"], "trusts": []},
 	"router": {"may_call": ["*"], "trusts": []},
 	"payments": {"may_call": [], "trusts": ["ledger"]},
+	"clerk": {"may_call": ["mail/send"], "trusts": []},
+	"mail": {"may_call": [], "trusts": ["crm"]},
+	"mail/send": {"may_call": [], "trusts": ["files/list"]},
 }}
 
 base := {
 	"effect": "work",
 	"agent": {"name": "payments", "side_effects": true},
+	"tool": {"name": ""},
 	"subject": {"issuer": "https://id.example.com"},
 	"caller": "travel",
 	"chain": ["travel"],
@@ -65,4 +69,25 @@ test_the_target_and_those_it_trusts_are_exempt if {
 
 test_a_derived_value_is_named if {
 	outcome({"taint": {"sources": ["hotels"], "derived": [{"kind": "account", "source": "hotels"}]}}) == [0, 0, 2]
+}
+
+send := {"caller": "clerk", "agent": {"name": "mail"}, "operation": "tools/call", "tool": {"name": "send"}}
+
+tool_outcome(change) := outcome(object.union(send, change))
+
+test_an_edge_to_one_tool_is_for_that_tool if {
+	tool_outcome({}) == [0, 0, 0]
+	tool_outcome({"tool": {"name": "purge"}}) == [1, 0, 0]
+	tool_outcome({"tool": {"name": ""}, "effect": "none", "operation": "tools/list"}) == [0, 0, 0]
+	tool_outcome({"tool": {"name": ""}, "effect": "none", "operation": "resources/read"}) == [1, 0, 0]
+	tool_outcome({"tool": {"name": ""}, "effect": "none", "operation": "tools/list", "agent": {"name": "mai"}}) == [1, 0, 0]
+}
+
+test_a_tool_is_held_by_itself_and_by_its_server if {
+	tool_outcome({"taint": {"sources": ["mail", "mail/read", "mail/send"]}}) == [0, 0, 3]
+}
+
+test_trust_is_for_a_server_or_for_one_tool if {
+	tool_outcome({"taint": {"sources": ["crm", "crm/find", "files/list"]}}) == [0, 0, 0]
+	tool_outcome({"taint": {"sources": ["files", "files/read", "crm2/find"]}}) == [0, 0, 3]
 }

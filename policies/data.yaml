@@ -3,3 +3,4 @@
 config:
   depth: 5
   agents: {}
+  with_tools: []

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	stdjson "encoding/json"
 	"errors"
@@ -18,9 +19,11 @@ import (
 
 // Input is one call, as policies.Schema describes it.
 type Input struct {
+	Protocol  string   `json:"protocol"`
 	Operation string   `json:"operation"`
 	Effect    Effect   `json:"effect"`
 	Agent     Agent    `json:"agent"`
+	Tool      Tool     `json:"tool"`
 	Subject   Subject  `json:"subject"`
 	Caller    string   `json:"caller"`
 	Chain     []string `json:"chain"` // with the caller, without the target
@@ -41,6 +44,13 @@ type Agent struct {
 	SideEffects bool     `json:"side_effects"`
 	Skills      []string `json:"skills"`
 	Provider    string   `json:"provider"`
+}
+
+// Tool is the tool of an MCP server that a call is about.
+type Tool struct {
+	Name string `json:"name"`
+	// Arguments is called only if a rule reads them. It may be nil, and may return nothing.
+	Arguments func() jsontext.Value `json:"-"`
 }
 
 // Subject is the user at the root of the chain.
@@ -100,18 +110,32 @@ const (
 )
 
 // ParseInput reads an input written as JSON. A field that is left out is empty,
-// but for the operation, which is then SendMessage. An unknown one is an error.
+// but for the protocol and the operation. Those are of a tool call if the input
+// names a tool, and otherwise of a message. An unknown field is an error.
 func ParseInput(raw []byte) (*Input, error) {
 	var doc struct {
 		Input
 		Message Message `json:"message"`
+		Tool    struct {
+			Name      string                    `json:"name"`
+			Arguments map[string]jsontext.Value `json:"arguments"`
+		} `json:"tool"`
 	}
-	doc.Operation = "SendMessage"
 	if err := json.Unmarshal(trimBOM(raw), &doc, json.RejectUnknownMembers(true)); err != nil {
 		return nil, inputError(err)
 	}
-	doc.Input.Message = func() Message { return doc.Message }
-	return &doc.Input, nil
+	arguments, err := json.Marshal(doc.Tool.Arguments)
+	if err != nil {
+		return nil, inputError(err)
+	}
+	in := &doc.Input
+	in.Message = func() Message { return doc.Message }
+	in.Tool = Tool{Name: doc.Tool.Name, Arguments: func() jsontext.Value { return arguments }}
+	if in.Tool.Name != "" || in.Protocol == "mcp" {
+		in.Protocol, in.Operation = cmp.Or(in.Protocol, "mcp"), cmp.Or(in.Operation, "tools/call")
+	}
+	in.Protocol, in.Operation = cmp.Or(in.Protocol, "a2a"), cmp.Or(in.Operation, "SendMessage")
+	return in, nil
 }
 
 // inputError speaks of fields as Rego names them, and not of Go's types.
@@ -127,17 +151,21 @@ func inputError(err error) error {
 	case errors.Is(err, json.ErrUnknownName):
 		return fmt.Errorf("there is no field %s", field)
 	}
-	kinds := map[reflect.Kind]string{reflect.Struct: "an object", reflect.Slice: "a list", reflect.Bool: "true or false", reflect.String: "a string", reflect.Int64: "a whole number"}
+	kinds := map[reflect.Kind]string{reflect.Struct: "an object", reflect.Map: "an object", reflect.Slice: "a list", reflect.Bool: "true or false", reflect.String: "a string", reflect.Int64: "a whole number"}
 	return fmt.Errorf("%s must be %s", field, kinds[wrong.GoType.Kind()])
 }
 
-const claimsPath = "subject.claims"
+const (
+	claimsPath    = "subject.claims"
+	argumentsPath = "tool.arguments"
+)
 
 // A call is an Input with its costly parts worked out, as far as they are read.
 type call struct {
 	*Input
-	claims  []byte
-	message Message
+	claims    []byte
+	message   Message
+	arguments []byte
 }
 
 // A field is one leaf of the input. Rego gets its term and the cache its key
@@ -149,6 +177,7 @@ type field struct {
 }
 
 var fields = []field{
+	text("protocol", func(c *call) string { return c.Protocol }),
 	text("operation", func(c *call) string { return c.Operation }),
 	text("effect", func(c *call) string { return string(c.Effect) }),
 	text("agent.name", func(c *call) string { return c.Agent.Name }),
@@ -164,6 +193,17 @@ var fields = []field{
 	},
 	list("agent.skills", func(c *call) []string { return c.Agent.Skills }),
 	text("agent.provider", func(c *call) string { return c.Agent.Provider }),
+	text("tool.name", func(c *call) string { return c.Tool.Name }),
+	{
+		argumentsPath,
+		func(b []byte, c *call) []byte { return appendKey(b, c.arguments) },
+		func(c *call) (*ast.Term, error) {
+			if len(c.arguments) == 0 {
+				return ast.ObjectTerm(), nil
+			}
+			return jsonTerm(c.arguments)
+		},
+	},
 	text("subject.id", func(c *call) string { return c.Subject.ID }),
 	text("subject.issuer", func(c *call) string { return c.Subject.Issuer }),
 	{

@@ -21,10 +21,12 @@ type Options struct {
 	// Path is a folder of Rego and data files, or a bundle from `opa build`.
 	// If it is empty, only the built-in rules apply.
 	Path string `json:"-"`
-	// Agents has the edges of each agent, by name.
+	// Agents has the edges of each agent and server by name, and of a tool as SERVER/TOOL.
 	Agents map[string]Edges `json:"agents"`
 	// Depth is how many agents one chain may pass through.
 	Depth int `json:"depth"`
+	// WithTools lists the operations on a server that come with leave to call any one of its tools.
+	WithTools []string `json:"with_tools"`
 	// Renamed maps other names of operations to those that rules see. A rule that
 	// compares input.operation with one of the former would never fire, and is refused.
 	Renamed map[string]string `json:"-"`
@@ -133,7 +135,7 @@ func Load(o Options) (*Engine, error) {
 		for _, r := range own.rules {
 			e.reads.add(r.reads)
 			e.holds = e.holds || r.Name == "hold" || r.Name == "confirm"
-			if r.reads.clock || r.reads.under("message") || r.reads.under("task") {
+			if r.reads.clock || r.reads.under("message") || r.reads.under("task") || r.reads.under(argumentsPath) {
 				fresh = append(fresh, r)
 			} else {
 				repeating = append(repeating, r)
@@ -170,6 +172,27 @@ func (e *Engine) Decide(ctx context.Context, in *Input) (*Decision, error) {
 		if q != e.queries[0] && len(d.Confirm) > 0 { // the first has the built-in rules
 			all = all.and(&Decision{OwnConfirm: d.Confirm})
 		}
+	}
+	return all.forEffect(in.Effect), nil
+}
+
+// DecideWithout is Decide for a call of which some fields are not known yet, such
+// as "tool.arguments". It leaves out each rule that reads one of them, or the clock.
+func (e *Engine) DecideWithout(ctx context.Context, in *Input, unknown ...string) (*Decision, error) {
+	all := unrestricted
+	for _, r := range e.rules {
+		if r.reads.clock || slices.ContainsFunc(unknown, r.Reads) {
+			continue
+		}
+		q, err := r.alone()
+		if err != nil {
+			return nil, err
+		}
+		d, err := q.decide(ctx, in)
+		if err != nil {
+			return nil, fmt.Errorf("policy: %w", r.program.discreet(err))
+		}
+		all = all.and(d)
 	}
 	return all.forEffect(in.Effect), nil
 }

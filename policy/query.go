@@ -30,10 +30,10 @@ type query struct {
 	body     ast.Body
 	names    []string
 
-	reads                     reads
-	fields                    []field
-	readsClaims, readsMessage bool
-	cache                     *otter.Cache[[sha256.Size]byte, *Decision]
+	reads                                     reads
+	fields                                    []field
+	readsClaims, readsMessage, readsArguments bool
+	cache                                     *otter.Cache[[sha256.Size]byte, *Decision]
 }
 
 func newQuery(rules []*Rule) (*query, error) {
@@ -45,7 +45,7 @@ func newQuery(rules []*Rule) (*query, error) {
 	}
 	var reached map[*ast.Rule]bool
 	q.reads, reached = follow(q.program.compiler, start)
-	q.readsClaims, q.readsMessage = q.reads.under(claimsPath), q.reads.under("message")
+	q.readsClaims, q.readsMessage, q.readsArguments = q.reads.under(claimsPath), q.reads.under("message"), q.reads.under(argumentsPath)
 	q.fields = slices.DeleteFunc(slices.Clone(fields), func(f field) bool { return !q.reads.under(f.path) })
 
 	modules := map[string]*ast.Module{}
@@ -86,7 +86,7 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 func (q *query) decide(ctx context.Context, in *Input) (*Decision, error) {
 	s := scratches.Get().(*scratch)
 	defer func() {
-		s.Input, s.message = nil, Message{}
+		s.Input, s.message, s.arguments = nil, Message{}, nil
 		scratches.Put(s)
 	}()
 	s.Input = in
@@ -100,9 +100,12 @@ func (q *query) decide(ctx context.Context, in *Input) (*Decision, error) {
 	if q.readsMessage && in.Message != nil {
 		s.message = withPlainMediaTypes(in.Message())
 	}
-	// A decision on a message is not cached. Messages hardly ever repeat, and
+	if q.readsArguments && in.Tool.Arguments != nil {
+		s.arguments = in.Tool.Arguments()
+	}
+	// A decision on a message or on arguments is not cached. They hardly ever repeat, and
 	// would push the decisions that do out of the cache.
-	if m := &s.message; q.reads.clock || len(m.Text)+len(m.Data)+len(m.Files) > 0 {
+	if m := &s.message; q.reads.clock || len(m.Text)+len(m.Data)+len(m.Files)+len(s.arguments) > 0 {
 		return q.evaluate(ctx, &s.call)
 	}
 	s.key = s.key[:0]

@@ -17,6 +17,9 @@ func needsUsersToken(a *config.Agent) bool {
 // credential returns what the target is shown. Given the caller's own token, it could replay that wherever the caller is trusted.
 func (p *Proxy) credential(ctx context.Context, pm *permit) (string, error) {
 	to, from := pm.target, pm.caller.Origin
+	if pm.caller.Alone || to.Credential.Mode == config.NoCredential {
+		return "", nil
+	}
 	if needsUsersToken(to.Agent.Agent) && from.Token == "" {
 		return "", call.Refuse(call.DelegationDenied, "this agent can only be called in a chain that a user's token started")
 	}

@@ -35,14 +35,16 @@ type verdict struct {
 	decision *policy.Decision
 	grant    tokens.Grant
 
-	match approvals.Match
+	// continues says that the call is a further round of one that has been sent.
+	continues bool
+	match     approvals.Match
 	// hold answers for the call, which names or repeats it.
 	hold *approvals.Hold
 }
 
 // held reports whether the call must wait for a person, or is about a request that had to.
 func (v verdict) held() bool {
-	return v.hold != nil || len(v.match.Earlier)+len(v.decision.Hold)+len(v.decision.Confirm) > 0
+	return v.hold != nil || !v.continues && len(v.match.Earlier)+len(v.decision.Hold)+len(v.decision.Confirm) > 0
 }
 
 // decide runs every check. It reads only what was loaded, and writes nothing.
@@ -55,7 +57,8 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	if err != nil {
 		return v, err
 	}
-	if len(f.holds) > 0 && f.answering == nil {
+	v.continues = action.Continues
+	if len(f.holds) > 0 && f.answering == nil && !v.continues {
 		v.match = p.attempt(action, v.Task, f).Match(f.holds, in.time)
 	}
 	v.hold = cmp.Or(f.answering, v.match.Repeats)
@@ -74,7 +77,7 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 		v.derived = f.values.Derived(v.taint, f.Facts)
 	}
 	dropped := authority.Dropped(v.Task, f.Facts)
-	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent).Without(dropped), to.delegates(), in.time)
+	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.delegates(), in.time)
 
 	var badMandate error
 	if v.hold == nil { // else nothing is sent, and the hold's own sending may have used the mandate up
@@ -83,7 +86,11 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 
 	engine := p.Policy()
 	v.policy, v.claims, v.offered = engine.Digest(), engine.Claims(c.Origin.Claims), v.grant.Scopes().List()
-	v.decision, err = engine.Decide(ctx, policyInput(c, to, action, v))
+	if in := policyInput(c, to, action, v); c.Alone { // rules about users have nobody to judge
+		v.decision, err = engine.DecideWithout(ctx, in, unknownOfUser...)
+	} else {
+		v.decision, err = engine.Decide(ctx, in)
+	}
 	if err != nil {
 		return v, call.Refuse(call.Unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").Because(err)
 	}
@@ -107,7 +114,7 @@ func (p *Proxy) enforce(c call.Caller, to target, action call.Action, v verdict,
 	if limit := p.Config.Limits.MessagesPerChain; messages > limit {
 		return call.Refuse(call.DelegationDenied, fmt.Sprintf("this chain has sent its %d messages for this turn (limits.messages_per_chain)", limit))
 	}
-	if err := meetsCard(c, to, c.Grant.Scopes().Without(dropped)); err != nil {
+	if err := meetsCard(c, to, action.Tool, c.Grant.Scopes().Without(dropped)); err != nil {
 		if taken := c.Grant.Scopes().Intersect(dropped); taken.Len() > 0 {
 			return call.AsRefusal(err).Because(fmt.Errorf("%w; policy dropped: %s", err, taken))
 		}
@@ -149,7 +156,7 @@ func (p *Proxy) settleChain(id string, c call.Caller, effect call.Effect, task c
 
 // attempt describes a request that acts, as it is compared with its owner's holds.
 func (p *Proxy) attempt(action call.Action, task call.Task, f loaded) approvals.Attempt {
-	a := approvals.Attempt{Owner: f.owner.Key, Context: task.Context}
+	a := approvals.Attempt{Owner: f.owner.Key, Tool: action.Tool, Context: task.Context}
 	if ticket := f.caller.Ticket; ticket != nil {
 		a.Conversation = ticket.Conversation
 	} else {
@@ -163,9 +170,11 @@ func (p *Proxy) attempt(action call.Action, task call.Task, f loaded) approvals.
 
 func policyInput(c call.Caller, to target, action call.Action, v verdict) *policy.Input {
 	in := &policy.Input{
+		Protocol:  action.Protocol,
 		Operation: action.Operation,
+		Tool:      policy.Tool{Name: action.Tool},
 		Effect:    action.Effect.ForPolicy(),
-		Agent:     policy.Agent{Name: to.Name, SideEffects: to.SideEffects, Skills: to.card.Skills, Provider: to.card.Provider},
+		Agent:     policy.Agent{Name: to.Name, SideEffects: to.card.SideEffects(action.Tool), Skills: to.card.Skills, Provider: to.card.Provider},
 		Subject:   policy.Subject{ID: c.Origin.Subject.ID, Issuer: c.Origin.Subject.Issuer, Claims: c.Origin.Claims},
 		Caller:    c.Name(),
 		Chain:     c.Origin.Path,
@@ -182,6 +191,7 @@ func policyInput(c call.Caller, to target, action call.Action, v verdict) *polic
 	}
 	if body := action.Body; body != nil {
 		in.Message = func() policy.Message { return policyMessage(body.Content()) }
+		in.Tool.Arguments = func() jsontext.Value { return body.Content().Arguments }
 	}
 	return in
 }

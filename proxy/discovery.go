@@ -52,7 +52,10 @@ func (e entry) serveWellKnown(w http.ResponseWriter, path string) bool {
 		body = tokens.Discovery(e.p.Config.PublicURL)
 	case isResource:
 		resource = e.p.trimPrefix(resource)
-		a, _ := e.p.route(resource)
+		a, _, forServer := e.p.routeServer(resource)
+		if !forServer {
+			a, _ = e.p.route(resource)
+		}
 		if a == nil {
 			return false
 		}
@@ -81,7 +84,7 @@ func (p *Proxy) answerBrowser(w http.ResponseWriter, r *http.Request) (answered 
 	h.Set("Access-Control-Allow-Origin", origin)
 	h.Set("Access-Control-Allow-Credentials", "true")
 	if r.Method != http.MethodOptions || r.Header.Get("Access-Control-Request-Method") == "" {
-		h.Set("Access-Control-Expose-Headers", "Hopguard-Call, Hopguard-Reason, Hopguard-Trust, WWW-Authenticate, Retry-After, ETag, A2A-Version, A2A-Extensions, X-A2A-Extensions")
+		h.Set("Access-Control-Expose-Headers", "Hopguard-Call, Hopguard-Reason, Hopguard-Trust, WWW-Authenticate, Retry-After, ETag, A2A-Version, A2A-Extensions, X-A2A-Extensions, Mcp-Session-Id")
 		return false
 	}
 	h.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")

@@ -22,7 +22,7 @@ import (
 
 const (
 	pollHold = 100 * time.Millisecond
-	// patience is how long a call waits for the answer to an approved request.
+	// patience is how long a call waits for the answer to an approved request, unless its protocol says.
 	// Some frameworks give up after 30 seconds.
 	patience = 25 * time.Second
 )
@@ -95,7 +95,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 		Shown: approvals.Shown{
 			ID: approvals.NewID(t.time), Created: t.time, Expires: t.time.Add(p.Config.Approvals.Expire),
 			Call: t.id, Chain: v.chain, Path: c.Origin.Path, Subject: c.Origin.Subject.ID, Issuer: c.Origin.Subject.Issuer,
-			Starter: c.Origin.Starter, Caller: c.Name(), Protocol: t.action.Protocol, Agent: t.target.Name,
+			Starter: c.Origin.Starter, Caller: c.Name(), Protocol: t.action.Protocol, Agent: t.target.Name, Tool: t.action.Tool,
 			Context:      cmp.Or(v.Task.Context, call.NewHolder(t.time).UUID()),
 			OperatorOnly: len(v.decision.Hold) > 0 || v.match.OperatorOnly(),
 			Reasons:      slices.Concat(v.decision.Hold, v.decision.Confirm, v.match.Reasons()),
@@ -163,12 +163,22 @@ func (p *Proxy) notify(h approvals.Hold) {
 // await keeps a call open while there is a reason to: a message for approvals.wait, a
 // subscription until there is news, and any call for the answer to an approved request.
 func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer) (*approvals.Hold, error) {
-	decision, answer := t.time, t.time.Add(patience)
+	can := t.action.Patience
+	decision, answer := t.time, t.time.Add(cmp.Or(can.Answer, patience))
+	showsLink := can.ShowsLink && h.State == call.HoldPending && h.AsksUser()
 	switch wait := p.Config.Approvals.Wait; {
 	case h.State.Settled():
 		return h, nil
 	case t.action.Effect == call.Follows:
 		decision, answer = call.ForGood, call.ForGood
+		if err := a.held(h.Held(p.Config.PublicURL), true); err != nil {
+			return nil, err
+		}
+	case showsLink && can.Person == 0: // it comes back once it has shown the link
+		return h, nil
+	case showsLink:
+		decision = t.time.Add(max(can.Person, wait))
+		answer = decision.Add(p.Config.Limits.FirstByte)
 		if err := a.held(h.Held(p.Config.PublicURL), true); err != nil {
 			return nil, err
 		}
@@ -182,7 +192,7 @@ func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	if t.action.Streams {
+	if t.action.Streams || showsLink {
 		a.stayAlive()
 		defer p.watch(t, stop)()
 	}
@@ -198,6 +208,8 @@ func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer
 		select {
 		case <-ctx.Done():
 			return nil, call.AsRefusal(context.Cause(ctx))
+		case <-can.GivenUp:
+			return h, nil
 		case <-time.After(pollHold):
 		}
 		latest, err := p.holds.Get(ctx, h.ID)

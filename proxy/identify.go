@@ -12,12 +12,12 @@ import (
 )
 
 // identify finds out who is calling, and for whom. With an error it returns as much as it had found.
-func (p *Proxy) identify(r *http.Request, in arrival, to target) (call.Caller, error) {
+func (p *Proxy) identify(r *http.Request, in arrival, to target, action call.Action) (call.Caller, error) {
 	if to.Agent != nil && to.card == nil {
 		return call.Caller{}, call.ErrNoCard
 	}
 	caller, err := p.identifier.Who(r, p.door(in, to))
-	if err != nil {
+	if err != nil || unsettled(caller, action) {
 		return caller, err
 	}
 	handles, _ := identity.SplitBaggage(r.Header["Baggage"])
@@ -48,7 +48,7 @@ func admit(c call.Caller, to target) error {
 	if err := identity.CheckToken(c, to.Agent.Agent); err != nil || c.Ticket != nil {
 		return err
 	}
-	if r, ok := errors.AsType[call.Refusal](meetsCard(c, to, c.Grant.Scopes())); ok && r.Status == http.StatusUnauthorized {
+	if r, ok := errors.AsType[call.Refusal](meetsCard(c, to, "", c.Grant.Scopes())); ok && r.Status == http.StatusUnauthorized {
 		return r
 	}
 	return nil
@@ -67,8 +67,12 @@ func (p *Proxy) admitLate(c call.Caller, to target, action call.Action) (target,
 }
 
 // meetsCard enforces the card's security requirements, and the operator's, on a caller that has these scopes.
-func meetsCard(c call.Caller, to target, scopes tokens.Scopes) error {
-	shown := targets.Presented{Configured: c.Agent != nil, APIKey: c.Shown.APIKey, Basic: c.Shown.Basic, Certificate: c.Shown.Certificate, Scopes: scopes}
+// tool is the one that it calls, or "".
+func meetsCard(c call.Caller, to target, tool string, scopes tokens.Scopes) error {
+	if c.Alone { // it reaches no target
+		return nil
+	}
+	shown := targets.Presented{Configured: c.Agent != nil, APIKey: c.Shown.APIKey, Basic: c.Shown.Basic, Certificate: c.Shown.Certificate, Scopes: scopes, Tool: tool}
 	if !c.Anonymous() {
 		shown.Issuer = c.Origin.Subject.Issuer
 	}

@@ -20,7 +20,10 @@ import (
 	"github.com/hopguard/hopguard/internal/targets"
 )
 
-var errSlow = call.Refuse(call.UpstreamFailed, "the agent did not answer in time").WithStatus(http.StatusGatewayTimeout)
+var (
+	errSlow     = call.Refuse(call.UpstreamFailed, "the agent did not answer in time").WithStatus(http.StatusGatewayTimeout)
+	errShutdown = call.Refusal{Message: "hopguard is shutting down; open the stream again", Status: call.ErrLeft.Status}
+)
 
 // A line is one request to a target, from its sending to the end of its reply.
 // It is the call.Permit that an adapter gets.
@@ -45,7 +48,7 @@ type line struct {
 // with it, and its task would otherwise belong to nobody.
 func (p *Proxy) openLine(caller context.Context, pm *permit, names call.Names, credential string) *line {
 	l := &line{permit: pm, names: names, credential: credential}
-	if pm.action.Effect.Acts() {
+	if pm.action.Effect.Acts() && !pm.action.LeavingCancels {
 		l.ctx, l.hangUp = context.WithCancelCause(trace.ContextWithSpanContext(p.Process.calls, trace.SpanContextFromContext(caller)))
 		stop := context.AfterFunc(caller, func() {
 			pm.slot.Abandon()
@@ -59,6 +62,10 @@ func (p *Proxy) openLine(caller context.Context, pm *permit, names call.Names, c
 	}
 	if pm.action.Streams || pm.action.Effect == call.Unknown {
 		l.forget = append(l.forget, p.watch(pm.trail, l.hangUp))
+	}
+	if pm.action.Listens { // it would never finish, and would keep a shutdown waiting
+		stop := context.AfterFunc(p.Process.draining, func() { l.hangUp(errShutdown) })
+		l.forget = append(l.forget, func() { stop() })
 	}
 
 	limit := p.Config.Limits
@@ -99,6 +106,9 @@ func (l *line) next(reply call.Reply) (call.Output, error) {
 	l.meter.Passed()
 	out, err := reply.Next()
 	l.heard()
+	if action := l.permit.action; !action.Streams && action.Effect != call.Unknown && !out.EndsTurn && err == nil {
+		l.stall.Reset(l.permit.p.Config.Limits.FirstByte) // it has shown progress, and still owes its answer
+	}
 	return out, err
 }
 
@@ -125,6 +135,7 @@ func (l *line) close() {
 }
 
 func (l *line) Target() *config.Agent { return l.permit.target.Agent.Agent }
+func (l *line) Party() call.Party     { return l.permit.party() }
 func (l *line) Names() call.Names     { return l.names }
 
 func (l *line) Meter(body io.Reader, size int64) (io.Reader, error) { return l.meter.Read(body, size) }
@@ -133,6 +144,9 @@ var userAgent = []string{"hopguard"}
 
 func (l *line) RoundTrip(req *http.Request, lane call.Lane) (*http.Response, error) {
 	pm := l.permit
+	if pm.caller.Alone {
+		return nil, errors.New("a request for nobody may not reach a target")
+	}
 	to, h := pm.target, req.Header
 	passHeaders(h, pm.headers, to)
 	// What hopguard vouches for is set last, over anything that the caller sent under the same name.
@@ -151,11 +165,14 @@ func (l *line) RoundTrip(req *http.Request, lane call.Lane) (*http.Response, err
 	} else {
 		h["Authorization"] = []string{"Bearer " + l.credential}
 	}
+	if lane == call.Errand {
+		return to.Transport(lane).RoundTrip(req)
+	}
 	if pm.action.Effect != call.Lists { // whose rows count against the same memory
 		pm.slot.Sending(req)
 	}
 	resp, err := to.Transport(lane).RoundTrip(req)
-	l.reached = !errors.Is(err, targets.ErrNotSent)
+	l.reached = !errors.Is(err, targets.ErrNotSent) && !errors.Is(err, call.ErrNotActed)
 	if err == nil {
 		resp.Request = nil // or a stream would keep the request's headers
 	}
@@ -177,6 +194,9 @@ func passHeaders(to, from http.Header, target target) {
 
 // failed puts into words an error that came from the target's side.
 func (l *line) failed(err error) call.Refusal {
+	if errors.Is(err, call.ErrNotActed) {
+		l.reached = false
+	}
 	if r, ok := errors.AsType[call.Refusal](context.Cause(l.ctx)); ok { // hopguard itself hung up
 		return r
 	}

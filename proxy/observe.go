@@ -10,6 +10,8 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/hopguard/hopguard/internal/call"
 )
 
 // startSpan continues the caller's trace. The span is nil if none are exported.
@@ -34,6 +36,9 @@ func traceID(ctx context.Context) string {
 func (p *Proxy) observe(span trace.Span, t trail, o outcome) {
 	agent, operation := t.target.name(), t.action.Operation
 	p.Metrics.Call(agent, operation, o.decision, o.reason, time.Since(t.time))
+	if tool := t.action.Tool; tool != "" && t.action.Effect == call.Works {
+		p.Metrics.ToolCall(agent, tool, o.decision, o.reason)
+	}
 	for _, finding := range slices.Concat(t.action.Findings, o.findings) {
 		p.Metrics.Finding(finding)
 	}
@@ -46,7 +51,10 @@ func (p *Proxy) observe(span trace.Span, t trail, o outcome) {
 		attribute.String("hopguard.agent", agent), attribute.String("hopguard.caller", t.caller.Name()),
 		attribute.String("hopguard.decision", o.decision), attribute.String("hopguard.reason", o.reason),
 	)
-	if o.status >= http.StatusInternalServerError {
+	if tool := t.action.Tool; tool != "" {
+		span.SetAttributes(attribute.String("hopguard.tool", tool))
+	}
+	if o.failed || o.status >= http.StatusInternalServerError {
 		span.SetStatus(codes.Error, o.reason)
 	}
 	span.End()

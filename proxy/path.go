@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -24,24 +25,25 @@ type trail struct {
 // error ends the call, and serve records and sends the refusal.
 func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange call.Exchange, a *answer) (_ outcome, err error) {
 	// Who is calling, and for whom? A stranger's body is never read.
-	t.caller, err = p.identify(r, t.arrival, t.target)
+	t.caller, err = p.identify(r, t.arrival, t.target, t.action)
 	if err != nil {
 		return outcome{}, err
 	}
-	t.slot, err = p.limits.Enter(p.shareOf(r, t.caller), t.time)
+	t.slot, err = p.enter(r, *t)
 	if err != nil {
 		return outcome{}, err
 	}
 
-	// What do they ask for?
+	// What do they ask for? The body may also name the target, or the chain.
 	request, decodeErr := p.decode(r, exchange, t.slot)
 	t.action = exchange.Action()
 	t.target, err = p.admitLate(t.caller, t.target, t.action)
 	if err != nil {
 		return outcome{}, err
 	}
-	if decodeErr != nil {
-		return outcome{}, decodeErr
+	t.caller, err = p.link(ctx, *t)
+	if err := cmp.Or(decodeErr, err); err != nil {
+		return outcome{}, err
 	}
 	if err := p.reserve(t.slot, t.action); err != nil {
 		return outcome{}, err
@@ -52,7 +54,7 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 // carryOut is the rest of the path. Nothing reaches the target before pass.
 func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a *answer) (_ outcome, err error) {
 	// What does the store know? Which chain is this?
-	facts, err := p.load(ctx, t.caller, t.target, t.action)
+	facts, err := p.loadOrAlone(ctx, *t)
 	t.caller = facts.caller
 	if err != nil {
 		return outcome{}, err

@@ -26,6 +26,7 @@ import (
 	"github.com/hopguard/hopguard/internal/limits"
 	"github.com/hopguard/hopguard/internal/metrics"
 	"github.com/hopguard/hopguard/internal/protocol/a2a"
+	"github.com/hopguard/hopguard/internal/protocol/mcp"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/revoke"
 	"github.com/hopguard/hopguard/internal/seal"
@@ -58,7 +59,7 @@ type Options struct {
 type Proxy struct {
 	Options
 	public *url.URL
-	served []*targets.Agent // those with a url
+	served []*targets.Agent // the agents that have a url, without the servers
 
 	identifier  *identity.Identifier
 	authorities authority.Keeper
@@ -69,6 +70,7 @@ type Proxy struct {
 	mandates    commerce.Mandates
 	limits      *limits.Limits
 	a2a         *a2a.Adapter
+	mcp         *mcp.Adapter
 	cleaner     *sanitize.Cleaner
 	relays      push.Relays
 	queue       *push.Queue
@@ -102,7 +104,7 @@ func New(o Options) (*Proxy, error) {
 	}
 	for _, a := range o.Agents.All() {
 		if err := p.add(a); err != nil {
-			return nil, fmt.Errorf("agent %s: %w", a.Name, err)
+			return nil, fmt.Errorf("%s %s: %w", a.Kind(), a.Name, err)
 		}
 	}
 	p.authorities = authority.Keeper{Sealer: seal.New(o.Keys.Sum("seal")), Name: p.key, HoldLife: cfg.Approvals.Expire}
@@ -115,6 +117,7 @@ func New(o Options) (*Proxy, error) {
 	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier}
 	p.pages = confirm.Pages(confirm.Options{Desk: p.desk, Subjects: o.Subjects, Revocations: o.Revocations, Log: o.Log})
 	p.a2a = &a2a.Adapter{Config: cfg, Card: p.card, Cleaner: p.cleaner}
+	p.mcp = &mcp.Adapter{Config: cfg, Catalog: p.catalog, Memory: o.Process.sessions, Flights: &o.Process.flights, Sealer: seal.New(o.Keys.Sum("mcp ids")), Name: p.key}
 	if len(p.served) == 1 {
 		p.a2a.Only = p.served[0].Agent
 	}
@@ -125,7 +128,9 @@ func (p *Proxy) add(a *targets.Agent) (err error) {
 	if a.URL == "" {
 		return nil
 	}
-	p.served = append(p.served, a)
+	if a.MCP == nil {
+		p.served = append(p.served, a)
+	}
 	p.sideEffects = p.sideEffects || a.SideEffects
 	p.keepsToken = p.keepsToken || needsUsersToken(a.Agent)
 	mode := a.Credential.Mode
@@ -145,12 +150,22 @@ func (p *Proxy) card(agent string) a2a.Card {
 	return nil
 }
 
+func (p *Proxy) catalog(server string) *mcp.Catalog {
+	if card := p.Agents.Get(server).Card(); card != nil {
+		return card.Catalog
+	}
+	return nil
+}
+
 // Run does the work between calls until ctx ends.
 func (p *Proxy) Run(ctx context.Context) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(func() { p.queue.Run(ctx) })
 	background.Go(func() { p.sendApproved(ctx) })
+	if len(p.Config.MCP) > 0 {
+		background.Go(func() { p.Process.sessions.Run(ctx) })
+	}
 	tick := time.NewTicker(10 * time.Second)
 	defer tick.Stop()
 	for ctx.Err() == nil {

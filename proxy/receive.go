@@ -11,6 +11,7 @@ import (
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/commerce"
+	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/internal/push"
 	"github.com/hopguard/hopguard/internal/store"
@@ -71,7 +72,7 @@ func (s *passage) addAlias(task, hold string) {
 
 // clean sets up the cleaning of the reply. secrets are redacted from it.
 func (s *passage) clean(cleaner func(call.Treatment) call.Cleaner, secrets ...string) {
-	t := call.Treatment{Cleaner: s.p.cleaner, Target: s.target.Agent.Agent, Base: s.base, Fence: s.keep == nil && s.p.fenced(s.caller, s.target), Secrets: secrets}
+	t := call.Treatment{Cleaner: s.p.cleaner, Target: s.target.Agent.Agent, Base: s.base, Fence: s.keep == nil && s.p.fenced(s.caller, s.target, s.action.Tool), Secrets: secrets, MayCall: s.mayCall}
 	if s.keep == nil && s.p.tracksValues() {
 		s.hearing = s.p.taint.Hear(s.caller, s.target.Name)
 	}
@@ -81,11 +82,11 @@ func (s *passage) clean(cleaner func(call.Treatment) call.Cleaner, secrets ...st
 	s.cleaner, s.secrets = cleaner(t), secrets
 }
 
-func (p *Proxy) fenced(c call.Caller, from target) bool {
+func (p *Proxy) fenced(c call.Caller, from target, tool string) bool {
 	if c.Agent == nil {
 		return p.Config.Fence == "everyone"
 	}
-	return p.Config.Fence != "nobody" && c.Agent.Model && !slices.Contains(c.Agent.Unfenced, from.Name)
+	return p.Config.Fence != "nobody" && c.Agent.Model && !slices.Contains(c.Agent.Unfenced, from.Name) && !slices.Contains(c.Agent.Unfenced, config.ToolRef(from.Name, tool))
 }
 
 // receive is what every output goes through. It returns what the caller may be
@@ -112,10 +113,17 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 		return nil, call.AsRefusal(err)
 	}
 	out.Webhooks = webhooks
-	if s.keep == nil {
-		marks, sources := s.p.taint.Up(s.facts.reader, s.target.Name, s.follower.Task.Memory, s.facts.Facts, time.Now().Add(delay))
+	if out.Task == "" && out.Last { // there is no task to follow, so this is how the call has ended
+		s.outcome.state = cmp.Or(out.State.Name, s.outcome.state)
+	}
+	source := out.Source(s.target.Name)
+	s.hearing.From(source)
+	if s.keep == nil && source != "" {
+		marks, sources := s.p.taint.Up(s.facts.reader, source, s.follower.Task.Memory, s.facts.Facts, time.Now().Add(delay))
 		s.mark(marks...)
 		s.outcome.gained = taint.Gained(s.outcome.gained, sources, s.verdict.taint)
+	}
+	if s.keep == nil {
 		if err := s.findNotices(ctx, out); err != nil {
 			return nil, call.AsRefusal(err)
 		}

@@ -23,6 +23,7 @@ type outcome struct {
 	decision             string
 	status               int // 0 while the call is under way
 	reason, detail       string
+	failed               bool // hopguard or the target did, whatever status the caller is given
 	task, context, state string
 	findings, gained     []string
 	// hold is set if hopguard answered for a hold, and sent nothing.
@@ -42,6 +43,7 @@ func (o outcome) refused(r call.Refusal, status int) outcome {
 		o.decision = audit.Deny
 	}
 	o.status, o.reason, o.detail = status, r.Reason, r.Message
+	o.failed = max(status, r.Status) >= http.StatusInternalServerError
 	if r.Cause != nil {
 		o.detail = fmt.Sprintf("%.500s", strings.ToValidUTF8(r.Cause.Error(), "?"))
 	}
@@ -54,7 +56,7 @@ func (t trail) record(o outcome) *audit.Record {
 	r := &audit.Record{
 		Kind: t.kind, Call: t.id, Chain: cmp.Or(v.chain, chainOf(c), t.id), Parent: c.Parent, Time: t.time, Trace: t.trace,
 		Caller: c.Name(), Path: c.Origin.Path, Agent: t.target.name(),
-		Protocol: t.action.Protocol, Binding: t.action.Binding, Operation: t.action.Operation,
+		Protocol: t.action.Protocol, Binding: t.action.Binding, Operation: t.action.Operation, Tool: t.action.Tool,
 		ScopesHeld: c.Grant.Scopes().List(), ScopesOffered: v.offered, Policy: v.policy, Claims: v.claims,
 		Taint: v.taint, Derived: taint.Labels(v.derived), Gained: o.gained,
 		Decision: o.decision, Reason: o.reason, Detail: o.detail, Status: o.status, Findings: t.action.Findings,
@@ -72,7 +74,7 @@ func (t trail) record(o outcome) *audit.Record {
 			r.Findings = append(slices.Clip(r.Findings), finding)
 		}
 	}
-	if o.forwarded() && t.kind == audit.KindCall {
+	if o.forwarded() && t.kind == audit.KindCall && !c.Alone {
 		r.ScopesGranted, r.Credential = v.grant.Scopes().List(), t.target.Credential.Mode
 		r.Unnarrowed = r.Credential == config.Forward
 	}
@@ -106,10 +108,10 @@ func (t trail) subject() (id, issuer string) {
 // recordRefusal only counts, past a rate, those that no share has paid for: they could fill the disk.
 func (p *Proxy) recordRefusal(ctx context.Context, t trail, o outcome) error {
 	r := t.record(o)
-	if r.Status >= http.StatusInternalServerError && p.failures.Allow() {
+	if o.failed && p.failures.Allow() {
 		p.Log.Warn("a call failed", "call", r.Call, "agent", r.Agent, "reason", r.Reason, "cause", r.Detail)
 	}
-	if t.slot == nil || t.caller.Stranger() && !o.forwarded() && t.kind == audit.KindCall {
+	if !t.slot.Paid() || t.caller.Stranger() && !o.forwarded() && t.kind == audit.KindCall {
 		counted := limits.Refusal{Protocol: r.Protocol, Agent: r.Agent, Reason: r.Reason, Status: r.Status}
 		if c := t.caller; !c.Stranger() {
 			counted.Subject, counted.Issuer, counted.Caller = r.Subject, r.Issuer, r.Caller

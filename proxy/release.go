@@ -11,6 +11,8 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/protocol/a2a"
+	"github.com/hopguard/hopguard/internal/protocol/mcp"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -123,7 +125,7 @@ func (p *Proxy) checkApproved(ctx context.Context, t *trail, h *approvals.Hold, 
 	if err := p.Revocations.Refresh(ctx, p.Store); err != nil {
 		return nil, facts, err
 	}
-	request, err = p.a2a.Restore(stored, t.target.Agent.Agent, t.id)
+	request, err = p.restore(h.Protocol, stored, t.target, t.id)
 	if err != nil {
 		return nil, facts, err
 	}
@@ -134,6 +136,17 @@ func (p *Proxy) checkApproved(ctx context.Context, t *trail, h *approvals.Hold, 
 	}
 	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
 	return request, facts, err
+}
+
+// restore has the target's adapter read a held request.
+func (p *Proxy) restore(protocol string, stored []byte, to target, callID string) (call.Request, error) {
+	switch {
+	case protocol == mcp.Protocol && to.MCP != nil:
+		return p.mcp.Restore(stored, to.Agent.Agent, callID)
+	case protocol == a2a.Protocol && to.MCP == nil:
+		return p.a2a.Restore(stored, to.Agent.Agent, callID)
+	}
+	return nil, errNoAgent.Because(errors.New("its target's name has been given to another kind of target"))
 }
 
 // keepLease shows the other replicas that this one is still sending, until stop is called.

@@ -18,6 +18,8 @@ const agentsPath = "/agents/"
 
 var errNoAgent = call.Refuse(call.NotFound, "there is no agent at this address; an agent's URL ends in /agents/NAME/").WithStatus(http.StatusNotFound)
 
+var errNoServer = call.Refuse(call.NotFound, "there is no MCP server at this address; a server's URL ends in /mcp/NAME, or with `serve --mcp` in /mcp").WithStatus(http.StatusNotFound)
+
 // An entry is an address that hopguard listens on.
 type entry struct {
 	p        *Proxy
@@ -64,6 +66,11 @@ func (e entry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
+	if server, rest, ok := p.routeServer(path); ok {
+		e.serveMCP(w, r, t, server, rest)
+		return
+	}
+
 	agent, rest := p.route(path)
 	t.target = targetOf(agent)
 	var named *config.Agent
@@ -82,6 +89,26 @@ func (e entry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+	p.serveExchange(w, r, t, exchange, refusal)
+}
+
+func (e entry) serveMCP(w http.ResponseWriter, r *http.Request, t *trail, server *targets.Agent, rest string) {
+	t.target = targetOf(server)
+	var named *config.Agent
+	if server != nil {
+		named = server.Agent
+	}
+	exchange := e.p.mcp.Open(w, r, named, t.id)
+	t.action = exchange.Action()
+	refusal := exchange.Refusal(e.base, rest)
+	if server == nil {
+		refusal = errNoServer.Because(fmt.Errorf("no server is at %.100q", r.URL.Path))
+	}
+	e.p.serveExchange(w, r, t, exchange, refusal)
+}
+
+// serveExchange takes a call along the path, unless it has been refused for its address.
+func (p *Proxy) serveExchange(w http.ResponseWriter, r *http.Request, t *trail, exchange call.Exchange, refusal error) {
 	a := p.newAnswer(w, r, exchange)
 	p.serve(r, t, a, func(ctx context.Context) (outcome, error) {
 		if refusal != nil {
@@ -103,6 +130,22 @@ func (p *Proxy) trimPrefix(path string) string {
 	return path
 }
 
+// routeServer reports whether a path is for an MCP server. It returns that server, or nil, and the rest of the path.
+func (p *Proxy) routeServer(path string) (_ *targets.Agent, rest string, ok bool) {
+	rest, ok = strings.CutPrefix(path, config.ServersPath)
+	switch {
+	case len(p.Config.MCP) == 0 || !ok || rest != "" && rest[0] != '/':
+		return nil, "", len(p.served) == 0 && p.Config.Single
+	case p.Config.Single:
+		return p.Agents.Get(config.SingleServer), rest, true
+	}
+	name, rest, _ := strings.Cut(strings.TrimPrefix(rest, "/"), "/")
+	if a := p.Agents.Get(name); a != nil && a.MCP != nil {
+		return a, rest, true
+	}
+	return nil, "", true
+}
+
 // route returns the agent that a path names, or nil, and the rest of the path.
 func (p *Proxy) route(path string) (*targets.Agent, string) {
 	if p.Config.Single {
@@ -117,7 +160,7 @@ func (p *Proxy) route(path string) (*targets.Agent, string) {
 		return p.served[0], rest
 	}
 	name, _, _ := strings.Cut(under, "/")
-	if a := p.Agents.Get(name); a != nil && a.URL != "" {
+	if a := p.Agents.Get(name); a != nil && a.URL != "" && a.MCP == nil {
 		return a, under[len(name):]
 	}
 	return nil, under[len(name):]

@@ -47,6 +47,7 @@ func (p *Proxy) refuse(ctx context.Context, t trail, sofar outcome, a *answer, r
 	case cause != nil && r.Status >= http.StatusInternalServerError && sofar.state != stateUnknown:
 		r = call.ErrLeft
 	}
+	r.Sent = sofar.decision != "" && sofar.decision != audit.Deny
 	words := inWords(t.caller, r) && t.kind == audit.KindCall && !sofar.forwarded()
 	result := sofar.refused(r, a.status(r, words))
 	if err := p.recordRefusal(ctx, t, result); err != nil && !sofar.forwarded() {

@@ -9,6 +9,7 @@ type hidden struct {
 	prev    rune    // the last character kept, joiners aside
 	joiners [2]rune // the run since prev, whose fate depends on what follows
 	run     int     // its length
+	keepsCR bool    // a carriage return stays even with no line feed after it
 }
 
 func (h *hidden) scan(p *pass) int {
@@ -62,6 +63,8 @@ func (h *hidden) other(p *pass, i int, r rune, size int, c class) int {
 		}
 		h.keep(p, i, r)
 		p.replace(i, i+size, string(r), HiddenText)
+	case r == '\r' && h.keepsCR:
+		h.keep(p, i, r)
 	case r == '\r':
 		crlf := startsWith(s, "\r\n")
 		if p.waits(crlf) {

@@ -52,8 +52,14 @@ const LabelKey = "urn:hopguard:trust:v1"
 const NoticeLabel = `{"level":"hopguard"}`
 
 // Label returns the JSON that tells a program where a part came from.
-func Label(source string, found Findings) []byte {
-	b := append(make([]byte, 0, 64+len(source)), `{"level":"untrusted","source":`...)
+func Label(source string, found Findings) []byte { return labelAt("untrusted", source, found) }
+
+// TrustedLabel is Label for a source that the operator says no outsider can write to.
+func TrustedLabel(source string, found Findings) []byte { return labelAt("trusted", source, found) }
+
+func labelAt(level, source string, found Findings) []byte {
+	b := append(make([]byte, 0, 64+len(source)), `{"level":"`...)
+	b = append(append(b, level...), `","source":`...)
 	b = append(quote(b, source), `,"findings":[`...)
 	for i, name := range found.Names() {
 		if i > 0 {

@@ -34,6 +34,7 @@ type Cleaner struct {
 	secrets *secretSet
 	extra   *secretSet
 	key     macKey
+	forTool bool
 }
 
 // New returns a Cleaner.
@@ -49,7 +50,17 @@ func New(o Options) *Cleaner {
 // Its cost does not depend on how many those were, so it suits the credentials
 // of a single call.
 func (c *Cleaner) With(secrets ...string) *Cleaner {
-	return &Cleaner{key: c.key, hosts: c.hosts, secrets: c.secrets, extra: newSecretSet(secrets)}
+	with := *c
+	with.extra = newSecretSet(secrets)
+	return &with
+}
+
+// ForTool returns a Cleaner for what a tool returns. It leaves images and line
+// ends as they are, since an agent may write back the file that it has read.
+func (c *Cleaner) ForTool() *Cleaner {
+	forTool := *c
+	forTool.forTool = true
+	return &forTool
 }
 
 // Clean returns s cleaned, and what it found. Cleaning the result again
@@ -154,7 +165,11 @@ func (t *Stream) run(s string, last bool) (string, Findings) {
 	noAngle, noBracket := whole && index(s, 0, '<') == len(s), whole && index(s, 0, '[') == len(s)
 	t.begun = true
 	var found Findings
+	t.hidden.keepsCR = t.cleaner.forTool
 	for stage := range stages {
+		if t.cleaner.forTool && (stage == stageMarkdown || stage == stageHTML) {
+			continue
+		}
 		if noAngle && (stage == stageAngles || stage == stageHTML) || noBracket && (stage == stageBrackets || stage == stageMarkdown) {
 			continue
 		}

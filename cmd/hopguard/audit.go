@@ -33,7 +33,7 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 	var since, until string
 	flags := cmd.Flags()
 	flags.StringVar(&f.Subject, "subject", "", "only calls for this user")
-	flags.StringVar(&f.Agent, "agent", "", "only calls to this agent")
+	flags.StringVar(&f.Agent, "agent", "", "only calls to this agent or server")
 	flags.StringVar(&f.Decision, "decision", "", "only allow, deny or hold")
 	flags.StringVar(&f.Reason, "reason", "", "only this reason, such as policy_denied")
 	flags.StringVar(&f.Task, "task", "", "only calls about this task")
@@ -148,7 +148,7 @@ func (p *callPrinter) print(r *audit.Record) error {
 	if p.rows == 1 {
 		fmt.Fprintln(p.table, "TIME\tCALL\tSUBJECT\tCALLER\tAGENT\tOPERATION\tDECISION\tOUTCOME")
 	}
-	cells := []string{r.Time.Format(time.RFC3339), r.Call, r.Subject, r.Caller, r.Agent, r.Operation, r.Decision, r.Outcome()}
+	cells := []string{r.Time.Format(time.RFC3339), r.Call, r.Subject, r.Caller, r.Target(), r.Operation, r.Decision, r.Outcome()}
 	for i, cell := range cells {
 		cells[i] = termtext.Safe(cmp.Or(cell, "-"))
 	}

@@ -110,7 +110,7 @@ func (a *app) agentNamed(ctx context.Context, name string) (*targets.Agent, erro
 func cardDiffCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "diff NAME",
-		Short: "Fetch an agent's card and show how it differs from the accepted one",
+		Short: "Show how an agent's card, or a server's tools, differ from what is accepted",
 		Args:  cobra.ExactArgs(1),
 		RunE:  func(cmd *cobra.Command, args []string) error { return a.diffCard(cmd.Context(), args[0]) },
 	}
@@ -160,9 +160,9 @@ func cardAcceptCommand(a *app) *cobra.Command {
 	var decision targets.Acceptance
 	cmd := &cobra.Command{
 		Use:   "accept NAME",
-		Short: "Put an agent's changed card in force",
-		Long: `Put an agent's changed card in force. It fails if the card has changed again
-since 'hopguard card diff' showed it.`,
+		Short: "Put an agent's changed card, or a server's changed tools, in force",
+		Long: `Put an agent's changed card, or a server's changed and new tools, in force. It
+fails if they have changed again since 'hopguard card diff' showed them.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.acceptCard(cmd.Context(), args[0], decision) },
 	}

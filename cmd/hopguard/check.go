@@ -28,26 +28,28 @@ func checkCommand(a *app) *cobra.Command {
 		Short: "Check the configuration, cards, issuers and policies, without serving",
 		Long: `Check the configuration, cards, issuers and policies, without serving, and exit
 with status 1 on a problem. Each agent is asked for a task that does not exist, to
-see whether it takes its credential. A card that is seen for the first time is pinned.`,
+see whether it takes its credential, and each MCP server for its tools. A card or a
+list of tools that is seen for the first time is pinned.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.check(cmd.Context()) },
 	}
 }
 
-// A checked is one agent, issuer or policy set, and what is wrong with it.
+// A checked is one agent, server, issuer or policy set, and what is wrong with it.
 type checked struct {
-	Kind       string        `json:"kind"`
-	Name       string        `json:"name"`
-	URL        string        `json:"url,omitempty"`
-	Card       targets.State `json:"card,omitempty"`
-	Signed     bool          `json:"signed,omitzero"`
-	Callers    string        `json:"callers,omitempty"`
-	Credential string        `json:"credential,omitempty"`
-	Probe      string        `json:"probe,omitempty"`
-	MayCall    []string      `json:"may_call,omitempty"`
-	SignIn     string        `json:"sign_in,omitempty"`
-	Problems   []string      `json:"problems"`
-	Warnings   []string      `json:"warnings,omitempty"` // these do not fail the check
+	Kind       string         `json:"kind"`
+	Name       string         `json:"name"`
+	URL        string         `json:"url,omitempty"`
+	Card       targets.State  `json:"card,omitempty"`
+	Signed     bool           `json:"signed,omitzero"`
+	Callers    string         `json:"callers,omitempty"`
+	Credential string         `json:"credential,omitempty"`
+	Probe      string         `json:"probe,omitempty"`
+	MayCall    []string       `json:"may_call,omitempty"`
+	SignIn     string         `json:"sign_in,omitempty"`
+	Tools      []targets.Tool `json:"tools,omitempty"`
+	Problems   []string       `json:"problems"`
+	Warnings   []string       `json:"warnings,omitempty"` // these do not fail the check
 }
 
 func (c *checked) note(err error) {
@@ -81,7 +83,7 @@ func (a *app) check(ctx context.Context) error {
 		group.Go(func() error { check(c); return nil })
 	}
 	for _, agent := range set.All() {
-		run(&checked{Kind: "agent", Name: agent.Name, URL: agent.URL, MayCall: agent.MayCall}, func(c *checked) {
+		run(&checked{Kind: agent.Kind(), Name: agent.Name, URL: agent.URL, MayCall: agent.MayCall}, func(c *checked) {
 			c.Warnings = warnings(set, agent)
 			c.agent(ctx, cfg, agent)
 		})
@@ -133,6 +135,9 @@ func warnings(set *targets.Set, agent *targets.Agent) (found []string) {
 	if key := agent.Identity.APIKey; key != "" && len(key) < shortKey {
 		found = append(found, fmt.Sprintf("its api_key has fewer than %d characters, and could be guessed: make one with 'openssl rand -hex 16'", shortKey))
 	}
+	if agent.MCP != nil && agent.MCP.Unconfined {
+		found = append(found, "it is unconfined, so its program can read hopguard's keys: give it a `user` of its own")
+	}
 	if !agent.Anonymous {
 		return found
 	}
@@ -170,7 +175,10 @@ func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *targets.
 	if card := agent.Card(); card != nil {
 		c.Callers = card.Describe()
 		c.Problems = append(c.Problems, card.Warnings...)
-		c.probe(ctx, cfg, agent)
+		c.Tools = card.Tools()
+		if agent.MCP == nil { // a server has just been asked for its tools
+			c.probe(ctx, cfg, agent)
+		}
 	}
 }
 
@@ -211,8 +219,11 @@ func (a *app) printChecked(c *checked) {
 		mayCall = cmp.Or(mayCall, "nobody")
 	}
 	rows := [][2]string{{"url", c.URL}, {"card", card}, {"callers need", c.Callers}, {"credential", c.Credential}, {"probe", c.Probe}, {"may call", mayCall}, {"sign-in", c.SignIn}}
+	for _, tool := range c.Tools {
+		rows = append(rows, [2]string{"tool", tool.Name + ": " + tool.Describe()})
+	}
 	for _, problem := range c.Problems {
-		if c.Kind == "agent" { // indented, so that text from a card cannot pass for a line of our own
+		if c.Kind == "agent" || c.Kind == "server" { // indented, so that text from a card cannot pass for a line of our own
 			rows = append(rows, [2]string{"problem", problem})
 			continue
 		}

@@ -28,9 +28,10 @@ func initCommand(a *app) *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "init URL...",
-		Short: "Write a commented " + defaultConfigFile + " from the agents' live cards",
-		Long: `Write a commented ` + defaultConfigFile + ` from the agents' live cards. Each agent is asked
-for a task that does not exist, to see whether it takes hopguard's token.`,
+		Short: "Write a commented " + defaultConfigFile + " from live agents and MCP servers",
+		Long: `Write a commented ` + defaultConfigFile + ` from live agents and MCP servers. Each agent is asked
+for a task that does not exist, to see whether it takes hopguard's token. Each server
+is asked for its tools, and its hints about them are written down for you to review.`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, urls []string) error { return a.initFile(cmd.Context(), entry, urls, force) },
 	}
@@ -39,7 +40,7 @@ for a task that does not exist, to see whether it takes hopguard's token.`,
 	return cmd
 }
 
-// A draft is what init has learnt of one agent.
+// A draft is what init has learnt of one agent or server.
 type draft struct {
 	Entry   config.Agent `json:"-"`
 	Name    string       `json:"name"`
@@ -51,6 +52,8 @@ type draft struct {
 	Probe   string       `json:"probe"`
 	Problem string       `json:"problem,omitempty"`
 	Private bool         `json:"private,omitzero"` // the card needs a credential, so it was not read
+	Server  bool         `json:"server,omitzero"`
+	Tools   []draftTool  `json:"tools,omitzero"`
 }
 
 func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, force bool) (err error) {
@@ -70,7 +73,7 @@ func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, f
 	var issuers []string
 	for _, url := range urls {
 		entry.SetURL(url)
-		d, err := newDraft(ctx, entry)
+		d, err := draftOf(ctx, entry, url)
 		if err != nil {
 			return fmt.Errorf("%s: %s\nhint: nothing was written; see 'hopguard init --help' for --ca, --jwks, --origin and --allow-http", entry.URL, termtext.Safe(err.Error()))
 		}
@@ -82,9 +85,13 @@ func (a *app) initFile(ctx context.Context, entry config.Agent, urls []string, f
 
 	var text bytes.Buffer
 	if err := initTemplate.Execute(&text, struct {
-		Agents  []*draft
-		Issuers []string
-	}{drafts, issuers}); err != nil {
+		Agents, Servers []*draft
+		Issuers         []string
+	}{
+		slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return d.Server }),
+		slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return !d.Server }),
+		issuers,
+	}); err != nil {
 		return err
 	}
 	if err := os.WriteFile(path, text.Bytes(), 0o600); err != nil {
@@ -120,9 +127,19 @@ func (a *app) reportDrafts(path string, drafts []*draft, issuers []string) error
 	return nil
 }
 
+const initPublicURL = "http://" + config.DefaultListen
+
+// throwawayKeys are for one probe, since there is no data folder yet.
+func throwawayKeys() (*tokens.Keyring, error) {
+	secrets, err := tokens.NewSecrets()
+	if err != nil {
+		return nil, err
+	}
+	return tokens.NewKeyring(secrets)
+}
+
 func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
-	const publicURL = "http://" + config.DefaultListen
-	entry.PublicURL = publicURL
+	entry.PublicURL = initPublicURL
 	upstream, err := targets.NewUpstream(&entry, config.DefaultLimits(), nil)
 	if err != nil {
 		return nil, err
@@ -148,20 +165,15 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 		}
 	}
 
-	// There is no data folder yet, so the keys are made for this one token.
-	secrets, err := tokens.NewSecrets()
+	keyring, err := throwawayKeys()
 	if err != nil {
 		return nil, err
 	}
-	keyring, err := tokens.NewKeyring(secrets)
-	if err != nil {
-		return nil, err
-	}
-	switch err := upstream.ProbeMinted(ctx, card, keyring, tokens.Mint{Issuer: publicURL, Audience: entry.URL, Agent: d.Name}); {
+	switch err := upstream.ProbeMinted(ctx, card, keyring, tokens.Mint{Issuer: initPublicURL, Audience: entry.URL, Agent: d.Name}); {
 	case err == nil:
 		d.Probe = "the agent takes hopguard's token"
 	case errors.Is(err, targets.ErrRejected):
-		advice := targets.Advise(card, publicURL)
+		advice := targets.Advise(card, initPublicURL)
 		d.Mode, d.Probe = advice.Mode, fmt.Sprintf("%v: %s", err, advice)
 	default:
 		d.Probe = err.Error()
@@ -172,7 +184,7 @@ func newDraft(ctx context.Context, entry config.Agent) (*draft, error) {
 	}
 	for _, scheme := range card.Security.Schemes {
 		issuer := targets.IssuerOf(scheme)
-		if issuer == "" || tokens.SameIssuer(issuer, publicURL) {
+		if issuer == "" || tokens.SameIssuer(issuer, initPublicURL) {
 			continue
 		}
 		// With ${NAME} in it, a card could have a secret from the environment sent to its host.

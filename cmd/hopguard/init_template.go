@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,13 +12,15 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
+var plainKey = regexp.MustCompile(`^[A-Za-z][\w-]*$`)
+
 // All text from a card goes through comment or quote. Otherwise a line break in
 // an agent's name could add keys of its own to the file.
 var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
 	"comment": func(s string) string { return termtext.Safe(fmt.Sprintf("%.300s", s)) },
 	"quote":   strconv.QuoteToASCII,
 	"key": func(name string) string {
-		if name[0] <= '9' || slices.Contains([]string{"null", "true", "false"}, name) {
+		if !plainKey.MatchString(name) || slices.Contains([]string{"null", "true", "false"}, strings.ToLower(name)) {
 			return strconv.Quote(name)
 		}
 		return name
@@ -45,7 +48,10 @@ issuers:
 #   - url: https://id.example.com
 {{- end}}
 
+{{- if .Agents}}
+
 agents:
+{{- end}}
 {{- range .Agents}}
   # {{comment .Title}}, served at /agents/{{.Name}}/
   # Its card asks for: {{comment .Needs}}
@@ -86,5 +92,42 @@ agents:
   # their tokens, give hopguard the agent's key with 'credential: {mode: static, ...}'.
   # {{.Name}}-client: {identity: {api_key: {{secret (print .Name "-client")}}}, may_call: [{{key .Name}}], standing_scopes: []}
   {{- end}}
+{{end -}}
+
+{{- if .Servers}}
+
+mcp:
+{{- end}}
+{{- range .Servers}}
+  # {{comment .Title}}, served at /mcp/{{.Name}}
+  {{key .Name}}:
+    url: {{quote .Entry.FullURL}}
+    {{- if .Entry.AllowHTTP}}
+    allow_http: true
+    {{- end}}
+    {{- with .Entry.CA}}
+    ca: {{quote .}}
+    {{- end}}
+    {{- if gt (len $.Issuers) 1}}
+    issuers: [{{quote (index $.Issuers 0)}}]   # whose users may call it?
+    {{- end}}
+    # requires: []         # scopes that a caller needs; a tool can have its own
+    {{- if .Private}}
+    # It needs a credential. Unless it takes hopguard's own tokens, use one of these:
+    # credential: {mode: static, value: {{secret .Name}}}
+    # credential: {mode: client_credentials, token_url: "https://...", client_id: hopguard, client_secret: {{secret .Name}}, scopes: []}
+    {{- end}}
+    {{- if .Tools}}
+    # Any server can say that a tool only reads, so its hints are only suggestions.
+    # Make side_effects false for each tool that never pays, sends, writes or deletes.
+    tools:
+    {{- range .Tools}}
+      {{- with .Description}}
+      # {{comment (printf "%.100s" .)}}
+      {{- end}}
+      {{key .Name}}:
+        side_effects: true{{if .ReadOnly}}     # suggested: false, since the server says that it is read-only{{end}}
+    {{- end}}
+    {{- end}}
 {{end -}}
 `))

@@ -91,8 +91,8 @@ func evalCommand(a *app) *cobra.Command {
 		Use:   "eval INPUT.json",
 		Short: "Give the decision on one input, and the rules that fired",
 		Long: `Give the decision on one input, and the rules that fired. A field that the input
-leaves out is empty; the operation defaults to SendMessage. With --policies and
-no configuration file, the caller may call any agent.`,
+leaves out is empty; the operation defaults to SendMessage, or to tools/call if
+the input names a tool. With --policies and no configuration file, the caller may call any agent.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.evalPolicy(cmd.Context(), args[0], dir) },
 	}
@@ -109,7 +109,7 @@ func (a *app) evalPolicy(ctx context.Context, file, dir string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w\nhint: 'hopguard policy schema' lists the fields", file, err)
 	}
-	in.Effect = cmp.Or(in.Effect, protocol.Effect(in.Operation))
+	in.Effect = cmp.Or(in.Effect, protocol.Effect(in.Protocol, in.Operation))
 	options := protocol.PolicyOptions(&config.Config{Agents: map[string]*config.Agent{in.Caller: {MayCall: []string{"*"}}}})
 	if _, err := os.Stat(cmp.Or(a.configFile, defaultConfigFile)); dir == "" || a.configFile != "" || !errors.Is(err, fs.ErrNotExist) {
 		cfg, err := a.config()

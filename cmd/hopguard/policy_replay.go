@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hopguard/hopguard/internal/audit"
+	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/termtext"
 	"github.com/hopguard/hopguard/policy"
@@ -94,7 +95,7 @@ func (a *app) printChange(c *replayChange) error {
 		}
 	}
 	_, err := fmt.Fprintln(a.stdout, termtext.Safe(fmt.Sprintf("%s  %s  %s -> %s  %s  %s",
-		c.Call, c.Subject, cmp.Or(c.Caller, "client"), c.Agent, c.Operation, what)))
+		c.Call, c.Subject, cmp.Or(c.Caller, "client"), config.ToolRef(c.Agent, c.Tool), c.Operation, what)))
 	if c.Error != "" {
 		fmt.Fprintln(a.stdout, " ", termtext.Safe(c.Error))
 	}

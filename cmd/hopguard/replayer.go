@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -41,6 +42,7 @@ type replayChange struct {
 	Subject   string         `json:"subject"`
 	Caller    string         `json:"caller"`
 	Agent     string         `json:"agent"`
+	Tool      string         `json:"tool,omitzero"`
 	Operation string         `json:"operation"`
 	Was       string         `json:"was"`
 	Decision  string         `json:"decision"`
@@ -64,6 +66,9 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 		return nil // the rules did not decide it
 	}
 	in.Agent.SideEffects = agent.SideEffects
+	if card := agent.Card(); card != nil {
+		in.Agent.SideEffects = card.SideEffects(r.Tool)
+	}
 	p.replayed++
 
 	claims, allClaims := p.claimsOf(r)
@@ -85,7 +90,7 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 		}
 		return true
 	})
-	c := &replayChange{Call: r.Call, Time: r.Time, Subject: r.Subject, Caller: r.Caller, Agent: r.Agent, Operation: r.Operation, Was: r.Decision, Rules: fired}
+	c := &replayChange{Call: r.Call, Time: r.Time, Subject: r.Subject, Caller: r.Caller, Agent: r.Agent, Tool: r.Tool, Operation: r.Operation, Was: r.Decision, Rules: fired}
 	if err != nil {
 		c.Error, decision = err.Error(), &policy.Decision{Deny: []string{"a rule failed"}}
 	}
@@ -120,7 +125,7 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 // the dropped scopes. The record does not say which credential the caller showed,
 // so it is taken to have shown all that its identity has.
 func (p *replayer) admits(r *audit.Record, dropped []string) bool {
-	shown := targets.Presented{Configured: r.Caller != "", Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
+	shown := targets.Presented{Configured: r.Caller != "", Tool: r.Tool, Scopes: tokens.NewScopes(r.ScopesHeld...).Without(tokens.NewScopes(dropped...))}
 	if r.Issuer != tokens.AnonymousIssuer {
 		shown.Issuer = r.Issuer
 	}
@@ -147,7 +152,8 @@ func (p *replayer) claimsOf(r *audit.Record) (names []string, all bool) {
 
 func recordedInput(r *audit.Record) *policy.Input {
 	in := &policy.Input{
-		Operation: r.Operation, Effect: protocol.Effect(r.Operation), Agent: policy.Agent{Name: r.Agent},
+		Protocol: cmp.Or(r.Protocol, "a2a"), Operation: r.Operation, Effect: protocol.Effect(r.Protocol, r.Operation),
+		Agent: policy.Agent{Name: r.Agent}, Tool: policy.Tool{Name: r.Tool},
 		Subject: policy.Subject{ID: r.Subject, Issuer: r.Issuer, Claims: r.Claims},
 		Caller:  r.Caller, Chain: r.Path, Scopes: r.ScopesOffered, Time: r.Time,
 		Task: policy.Task{ID: r.Task, ContextID: r.Context}, Taint: policy.Taint{Sources: r.Taint},
@@ -168,9 +174,11 @@ func missing(rule *policy.Rule, in *policy.Input, claims []string, allClaims boo
 	names, all := rule.Claims()
 	absent := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(claims, name) })
 	switch {
-	case hasContent && rule.Reads("message"):
+	case hasContent && in.Tool.Name != "" && rule.Reads("tool.arguments"):
+		return "a tool's arguments"
+	case hasContent && in.Tool.Name == "" && rule.Reads("message"):
 		return "message content"
-	case hasContent && rule.Reads("task"): // the record has the task that resulted, not the one that was named
+	case hasContent && in.Tool.Name == "" && rule.Reads("task"): // the record has the task that resulted, not the one that was named
 		return "the task that a message named"
 	case rule.Reads("agent.skills") || rule.Reads("agent.provider"):
 		return "the agent's card"

@@ -25,6 +25,7 @@ func serveCommand(a *app) *cobra.Command {
 	)
 	single := pflag.NewFlagSet("", pflag.ContinueOnError) // the flags that stand in for a file
 	single.StringVar(&f.Agent, "agent", "", "serve the one agent at this `URL`, with no configuration file")
+	single.StringVar(&f.MCP, "mcp", "", "serve the one MCP server at this `URL`, with no configuration file")
 	single.StringVar(&f.Issuer, "issuer", "", "believe the tokens of the OIDC provider at this `URL` (default hopguard's own)")
 	single.StringVar(&f.Audience, "audience", "", "the `aud` of callers' tokens (default the public URL)")
 	single.StringVar(&f.Credential, "credential", "", "the `mode` of the agent's credential (default minted)")
@@ -36,16 +37,17 @@ func serveCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the proxy",
-		Long: `Run the proxy, from hopguard.yaml or, with --agent, from flags alone.
+		Long: `Run the proxy, from hopguard.yaml or, with --agent or --mcp, from flags alone.
 
 SIGHUP reads the configuration again, and SIGTERM lets open calls finish. With
---agent, a credential mode takes its secrets from HOPGUARD_CLIENT_ID and
+no file, a credential mode takes its secrets from HOPGUARD_CLIENT_ID and
 HOPGUARD_CLIENT_SECRET, or from HOPGUARD_CREDENTIAL.`,
 		Example: `  hopguard serve --agent http://localhost:9999
+  hopguard serve --mcp http://localhost:3000/mcp
   hopguard serve --config /etc/hopguard/hopguard.yaml --json`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return errors.New("serve takes no argument: name an agent with --agent URL, or a file with --config FILE")
+				return errors.New("serve takes no argument: name an agent with --agent URL, a server with --mcp URL, or a file with --config FILE")
 			}
 			return nil
 		},
@@ -55,12 +57,12 @@ HOPGUARD_CLIENT_SECRET, or from HOPGUARD_CREDENTIAL.`,
 				return usageError("--log-level is one of debug, info, warn and error")
 			}
 			o := server.Options{Load: a.config, Log: a.log(threshold), Reload: hangups()}
-			if f.Agent != "" {
+			if f.Agent != "" || f.MCP != "" {
 				o.Load, err = a.fromFlags(&f)
 			} else {
 				single.VisitAll(func(flag *pflag.Flag) {
 					if flag.Changed {
-						err = usageError("--%s goes with --agent URL; otherwise set it in the configuration file", flag.Name)
+						err = usageError("--%s goes with --agent URL or --mcp URL; otherwise set it in the configuration file", flag.Name)
 					}
 				})
 			}
@@ -79,7 +81,7 @@ HOPGUARD_CLIENT_SECRET, or from HOPGUARD_CREDENTIAL.`,
 
 func (a *app) serve(ctx context.Context, o server.Options, f config.Flags) error {
 	o.Ready = func(r server.Running) error {
-		if f.Agent != "" {
+		if r.Config.Single {
 			// The flags are saved only once the store is open, so that a second proxy
 			// which is refused this folder cannot overwrite those of the first.
 			if err := f.Save(r.Config.Data); err != nil {
@@ -93,7 +95,12 @@ func (a *app) serve(ctx context.Context, o server.Options, f config.Flags) error
 
 // fromFlags completes the flags of `serve --agent`, and checks them.
 func (a *app) fromFlags(f *config.Flags) (load func() (*config.Config, error), err error) {
-	if a.configFile != "" {
+	switch {
+	case f.Agent != "" && f.MCP != "":
+		return nil, usageError("--agent and --mcp each serve one target; for both, write a file with 'hopguard init URL URL'")
+	case a.configFile != "" && f.MCP != "":
+		return nil, usageError("--mcp takes the place of a configuration file; use one or the other")
+	case a.configFile != "":
 		return nil, usageError("--agent takes the place of a configuration file; use one or the other")
 	}
 	f.Data = a.dataDir

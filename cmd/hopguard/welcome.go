@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -18,33 +19,59 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-// welcome says where the proxy is and, for one agent, how to call it.
+// A greeting is what serve prints when it is ready.
+type greeting struct {
+	PublicURL string   `json:"public_url"`
+	Admin     string   `json:"admin"`
+	Request   string   `json:"request,omitempty"`
+	ReadOnly  []string `json:"read_only,omitempty"` // the tools whose hints `serve --mcp` has taken
+}
+
+// welcome says where the proxy is and, for one target, how to call it.
 func (a *app) welcome(r server.Running) error {
 	cfg := r.Config
-	report := struct {
-		PublicURL string `json:"public_url"`
-		Admin     string `json:"admin"`
-		Request   string `json:"request,omitempty"`
-	}{PublicURL: cfg.PublicURL, Admin: r.Admin}
-	text := fmt.Sprintf("hopguard serves each agent at %s/agents/NAME/\n", cfg.PublicURL)
+	g := greeting{PublicURL: cfg.PublicURL, Admin: r.Admin}
+	var text string
 	if cfg.Single {
-		agent := r.Agents.Get(config.SingleAgent)
-		text = fmt.Sprintf("Public URL: %s\n\n", cfg.PublicURL)
-		var err error
-		report.Request, err = firstRequest(cfg, agent)
-		if err != nil {
-			text += fmt.Sprintf("There is no request to try: %s\n", termtext.Lines(err.Error()))
-		} else if len(cfg.Issuers) > 0 {
-			text += fmt.Sprintf("Set TOKEN to an access token from %s for the audience %s, and try:\n\n%s\n\n", cfg.Issuers[0].URL, agent.Audience, report.Request)
-		} else {
-			text += fmt.Sprintf("Try it from another terminal:\n\n%s\n\n", report.Request)
-		}
+		g, text = g.single(cfg, r.Agents.All()[0])
+	}
+	if !cfg.Single && len(cfg.Agents) > len(cfg.MCP) {
+		text += fmt.Sprintf("hopguard serves each agent at %s/agents/NAME/\n", cfg.PublicURL)
+	}
+	if !cfg.Single && len(cfg.MCP) > 0 {
+		text += fmt.Sprintf("hopguard serves each MCP server at %s/mcp/NAME\n", cfg.PublicURL)
 	}
 	if a.json {
-		return a.emit(report)
+		return a.emit(g)
 	}
 	_, err := fmt.Fprint(a.stdout, text)
 	return err
+}
+
+func (g greeting) single(cfg *config.Config, target *targets.Agent) (greeting, string) {
+	text := fmt.Sprintf("Public URL: %s\n\n", target.PublicURL)
+	if card := target.Card(); card != nil && target.MCP != nil {
+		var others []string
+		for _, tool := range card.Tools() {
+			if tool.SideEffects {
+				others = append(others, tool.Name)
+			} else {
+				g.ReadOnly = append(g.ReadOnly, tool.Name)
+			}
+		}
+		text += fmt.Sprintf("Taken to have no side effects, on the server's own word: %s\n", cmp.Or(strings.Join(g.ReadOnly, ", "), "none"))
+		text += fmt.Sprintf("Held for a person once the caller has read a result: %s\n", cmp.Or(strings.Join(others, ", "), "none"))
+		text += "To choose for yourself, write a file with 'hopguard init URL'.\n\n"
+	}
+	request, err := firstRequest(cfg, target)
+	g.Request = request
+	switch {
+	case err != nil:
+		return g, text + fmt.Sprintf("There is no request to try: %s\n", termtext.Lines(err.Error()))
+	case len(cfg.Issuers) > 0:
+		return g, text + fmt.Sprintf("Set TOKEN to an access token from %s for the audience %s, and try:\n\n%s\n\n", cfg.Issuers[0].URL, target.Audience, request)
+	}
+	return g, text + fmt.Sprintf("Try it from another terminal:\n\n%s\n\n", request)
 }
 
 // greetings are the first requests, best first, for the interfaces that curl speaks.
@@ -59,12 +86,22 @@ var greetings = []struct{ binding, version, path, body string }{
 // token when it is run, so that no token lands in a log.
 func firstRequest(cfg *config.Config, agent *targets.Agent) (string, error) {
 	card := agent.Card()
+	if card == nil && agent.MCP != nil {
+		return "", fmt.Errorf("the server's tools could not be listed: %s\nhopguard keeps trying, and answers 503 meanwhile", agent.Status().Cause)
+	}
 	if card == nil {
 		return "", fmt.Errorf("the agent's card is not verified: %s\nhopguard keeps trying, and answers 503 meanwhile", agent.Status().Cause)
 	}
 	token, err := tokenSource(cfg, card)
 	if err != nil {
 		return "", err
+	}
+	if agent.MCP != nil {
+		return strings.Join([]string{
+			"  curl -sS " + shellQuote(agent.PublicURL),
+			`-H "Authorization: Bearer ` + token + `"`,
+			`-H 'Content-Type: application/json' -d '{"jsonrpc":"2.0","id":1,"method":"tools/list"}'`,
+		}, " \\\n    "), nil
 	}
 	type endpoint struct {
 		Binding string `json:"protocolBinding"`

@@ -128,6 +128,7 @@ type Reply struct {
 	Status       int // 0 if there was no response
 	Header       http.Header
 	Call, Reason string // from Hopguard-Call and Hopguard-Reason
+	EventID      string // the latest that a stream has given
 	Err          error  // why there was no response, or why it broke off
 
 	body  io.Closer
@@ -156,6 +157,9 @@ func (r *Reply) Next() (Event, bool) {
 			r.lines = nil
 		}
 		line = strings.TrimRight(line, "\r\n")
+		if id, ok := strings.CutPrefix(line, "id: "); ok {
+			r.EventID = id
+		}
 		if value, ok := strings.CutPrefix(line, "data:"); ok {
 			data = append(data, strings.TrimPrefix(value, " "))
 		} else if line == "" && data != nil {

@@ -28,7 +28,7 @@ func (h *Hold) Link(publicURL string) string {
 
 // Held returns hopguard's answer to the hold's caller.
 func (h *Hold) Held(publicURL string) call.Held {
-	held := call.Held{ID: h.ID, Context: h.Context, State: h.State, Link: h.Link(publicURL), Text: h.Sentence(publicURL)}
+	held := call.Held{ID: h.ID, Context: h.Context, State: h.State, Link: h.Link(publicURL), AsksUser: h.AsksUser(), Text: h.Sentence(publicURL)}
 	switch h.State {
 	case call.HoldPending:
 		held.Advice = "Tell the user this, with the link if there is one. Once it is approved, hopguard sends it by itself, once. " +

@@ -100,6 +100,14 @@ type Record struct {
 // or a push notification.
 func (r *Record) IsCall() bool { return r.Kind == KindCall || r.Kind == "" }
 
+// Target names the agent or the server that was called, or the tool as SERVER/TOOL.
+func (r *Record) Target() string {
+	if r.Tool == "" {
+		return r.Agent
+	}
+	return r.Agent + "/" + r.Tool
+}
+
 // Shed returns the scopes that the caller held and the agent was not granted.
 func (r *Record) Shed() []string {
 	forwarded := r.Credential != "" || len(r.ScopesGranted) > 0 // a poll of a hold is allowed, and not forwarded
@@ -150,6 +158,9 @@ type Edge struct {
 	Caller, Agent          string
 	Allowed, Refused, Held int
 }
+
+// Target names what was called, as Record.Target does. An edge is for a whole server.
+func (e Edge) Target() string { return e.Agent }
 
 // A Signer makes a compact JWS with the given "typ" header.
 type Signer interface {

@@ -90,7 +90,7 @@ func (r *Record) headline() string {
 		from = "(unknown)"
 	}
 	if r.Agent != "" {
-		from += " → " + r.Agent
+		from += " → " + r.Target()
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s  %s  %s  %s", from, r.Operation, r.Decision, r.Outcome()))
 }

@@ -47,8 +47,19 @@ type Action struct {
 	Binding   string
 	Target    string // the name of the agent or server
 	Operation string // "" if the protocol does not define it and the operator has not listed it
+	Tool      string // the server's tool that it calls, or whose call it follows up; "" for none
 	Effect    Effect
 	Streams   bool // it is answered by a stream
+	// Listens says that the stream has no end, and that its caller opens it again when it breaks.
+	Listens bool
+	// LeavingCancels says that a caller who hangs up wants the target to stop.
+	LeavingCancels bool
+	// Continues says that it is a further round of a request that was sent, with the
+	// same arguments. It is not held again. Its adapter sees to it that each round is sent once.
+	Continues bool
+
+	Link     Link
+	Patience Patience
 
 	Names Names
 	// DropsWebhook is the id of the task's webhook that the request deletes.
@@ -58,11 +69,48 @@ type Action struct {
 	Body         Body     // nil unless the request Acts
 }
 
+// A Link is how a request says whom it is for.
+type Link struct {
+	// InBody says that the body may name the chain, so that this is settled after decoding.
+	InBody bool
+	Need   Need
+	// Handles are those that the body gives. They count in place of the header's.
+	Handles []string
+	// Frozen says that the header has a handle which was there when the session opened.
+	Frozen bool
+}
+
+// A Need says whether an agent's request must be for somebody.
+type Need uint8
+
+// What a request needs. With no chain, the last two are served to the agent alone.
+const (
+	NeedsChain   Need = iota
+	MayHaveChain      // a handle is used only if it is sound and live
+	IgnoresChain      // it is about a session, which may serve many chains
+)
+
+// Patience is how long a caller can wait for a hold.
+type Patience struct {
+	// Answer is the wait for the answer to an approved request. Zero is the default.
+	Answer time.Duration
+	// ShowsLink says that the caller can take its user to the hold's page. Person is
+	// how long it then waits for their decision, unless GivenUp is closed first.
+	ShowsLink bool
+	Person    time.Duration
+	GivenUp   <-chan struct{}
+}
+
 // Names are the things that a request names. They must all be the caller's own.
 type Names struct {
 	Task, Context string
 	References    []string // other tasks
 	Webhook       *Webhook
+
+	// Session and Issued are the owners of ids that hopguard itself gave out: of the
+	// request's session, if it has one, and of each other such id in it.
+	Session *Key
+	Issued  []Key
 }
 
 // Tasks lists every task that is named, in whatever field.
@@ -104,7 +152,7 @@ type Body interface {
 	Rest() []byte
 }
 
-// Content is what a message says, part by part.
+// Content is what a message says, part by part, or what a tool is given.
 type Content struct {
 	// Readings is how many of the last of Data only say again what a part says, as a target may read it.
 	Readings int

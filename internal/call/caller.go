@@ -23,6 +23,10 @@ type Caller struct {
 	Grant   tokens.Grant // what the caller holds
 	Parent  string       // the call that gave the calling agent its authority
 
+	// Alone says that a configured agent acts for nobody, as when it lists tools at
+	// start-up. It holds no scope, and its request reaches no target.
+	Alone bool
+
 	// Approval is set when hopguard sends a held request in its caller's name.
 	Approval *Approval
 }
@@ -43,6 +47,9 @@ func (c Caller) Name() string {
 
 // Stranger reports whether the caller has shown no valid credential.
 func (c Caller) Stranger() bool { return c.Agent == nil && c.Token == nil && c.Approval == nil }
+
+// ShowsUser reports whether the caller has shown a user's own token.
+func (c Caller) ShowsUser() bool { return c.Token != nil && c.Token.Hop == nil && !c.Shown.OwnToken }
 
 // Anonymous reports whether the chain was started with no credential.
 func (c Caller) Anonymous() bool { return c.Origin.Subject.Issuer == tokens.AnonymousIssuer }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/sanitize"
 )
@@ -49,6 +51,7 @@ type Lister interface {
 // the call has passed every check and is on disk.
 type Permit interface {
 	Target() *config.Agent
+	Party() Party
 	// Names are the request's, as the target knows them.
 	Names() Names
 	// RoundTrip adds the target's credential and the headers that hopguard vouches for.
@@ -56,6 +59,18 @@ type Permit interface {
 	// Meter counts a reply's body against the memory for replies, and may wait for
 	// its turn. size is that after decompression, or -1.
 	Meter(body io.Reader, size int64) (io.Reader, error)
+}
+
+// A Party is whom a call is by and for, as an adapter binds ids and sessions to them.
+type Party struct {
+	Owner   Key // of what the call makes
+	Subject Key
+	// SessionOwner is Owner, or the calling agent alone, whose session may serve many users.
+	SessionOwner Key
+	// User is the subject as the target knows them.
+	User string
+	// Alone says that the call is for nobody. RoundTrip then refuses.
+	Alone bool
 }
 
 // A Lane is one of a target's pools of connections.
@@ -66,6 +81,9 @@ const (
 	Unary Lane = iota
 	Streamed
 	GRPC
+	// Errand is for a request that only prepares or accompanies the call's own, such as
+	// one that opens a session. If it fails, the call's own has still not been sent.
+	Errand
 )
 
 // Errors of a Reply that the proxy acts on. Any other means that the target
@@ -73,6 +91,7 @@ const (
 var (
 	ErrReplyTooLarge = errors.New("past the size limit")
 	ErrCredential    = errors.New("the target refused its credential")
+	ErrNotActed      = errors.New("the target did not take the request")
 )
 
 // A Reply is a target's answer, read one Output at a time.
@@ -92,6 +111,14 @@ type Output struct {
 	Piece Piece
 	Kind  OutputKind
 
+	// Tool is set if it is the output of one of a server's tools.
+	Tool string
+	// Trusted says that no outsider wrote any of it: it is pinned, has no text, or has `output: trusted`.
+	Trusted bool
+	// Structured, if set, returns a tool's result as data, or nil if it is not data. It is
+	// what the target said, and must be called before the output is cleaned.
+	Structured func() jsontext.Value
+
 	Task, Context string // as the target knows them
 	State         State
 	OtherTasks    []string
@@ -101,6 +128,14 @@ type Output struct {
 
 	EndsTurn bool // the target now waits for its caller, or is done
 	Last     bool // nothing that matters can follow
+}
+
+// Source returns the name under which an output of target taints its reader, or "" if it does not.
+func (o Output) Source(target string) string {
+	if o.Trusted {
+		return ""
+	}
+	return config.ToolRef(target, o.Tool)
 }
 
 // An OutputKind tells apart the outputs that the path treats differently.
@@ -138,8 +173,10 @@ type Piece interface {
 type Treatment struct {
 	Cleaner *sanitize.Cleaner
 	Target  *config.Agent
-	Base    string   // hopguard's URL, as the caller reaches it
-	Fence   bool     // a model reads the reply
+	Base    string // hopguard's URL, as the caller reaches it
+	Fence   bool   // a model reads the reply
+	// MayCall reports whether the caller may call a tool of a server's, and for "" whether it may use the rest of that server.
+	MayCall func(tool string) bool
 	Secrets []string // this call's credential and handle
 	// Values, if set, is given each value in the reply, before the Piece that
 	// holds it is returned. It must clone what it keeps.
@@ -190,6 +227,7 @@ type Held struct {
 	ID, Context string
 	State       HoldState
 	Link        string // where a person decides; "" if only an operator's command can
+	AsksUser    bool   // the user can decide there
 	// Text says what has happened, who must decide and where. Advice says what the caller should do next.
 	Text, Advice string
 }

@@ -45,6 +45,7 @@ const (
 	InvalidParams
 	Unsupported
 	NotCancelable
+	NoSession
 )
 
 // A Refusal ends a call. It has two readers. The caller gets the Message, in
@@ -59,6 +60,8 @@ type Refusal struct {
 
 	Scopes     tokens.Scopes // that InsufficientScope asks for
 	RetryAfter time.Duration
+	// Sent says that the request had passed every check, and so may have been carried out.
+	Sent bool
 }
 
 func (r Refusal) Error() string { return r.Message }
@@ -100,6 +103,9 @@ var (
 	ErrEnded   = Refuse(AuthorityEnded, "the task that this authority was given for is over, or its token has expired")
 	ErrCheck   = Refuse(Unavailable, "hopguard cannot check or record the call just now; try again later")
 	ErrTarget  = Refuse(UpstreamFailed, "the agent could not be reached, or its reply could not be passed on; the operator finds the cause under this call's id")
+	// ErrNoSession and ErrNotIssued, too, are the same for "not yours" and "not there".
+	ErrNoSession = Refusal{Reason: NotFound, Problem: NoSession, Status: http.StatusNotFound, Message: "session not found; initialize a new one"}
+	ErrNotIssued = Refusal{Reason: NotFound, Problem: InvalidParams, Message: "the request names a task, cursor, event or state that was not found"}
 	// ErrLeft has the status that nginx logs for it. Nobody is there to get it.
 	ErrLeft = Refusal{Message: "the caller left", Status: 499}
 )

@@ -14,6 +14,15 @@ type Key [16]byte
 // Hex spells k for a place that takes text.
 func (k Key) Hex() string { return hex.EncodeToString(k[:]) }
 
+// ParseKey is the reverse of Hex.
+func ParseKey(s string) (k Key, ok bool) {
+	if len(s) != hex.EncodedLen(len(k)) {
+		return k, false
+	}
+	_, err := hex.Decode(k[:], []byte(s))
+	return k, err == nil
+}
+
 // A Mark is a named value that its Holder has for a time, such as taint.
 // Storing it again keeps the newest Value and the later Expires.
 type Mark struct {

@@ -134,9 +134,9 @@ func (c *checker) ref(at, key, ref string) *Agent {
 	other := c.cfg.Agents[name]
 	switch {
 	case other == nil && len(c.cfg.MCP) == 0:
-		c.fail(at, "%s: there is no agent %q\nhint: did you mean %q?", key, name, nearest(name, c.cfg.Names()))
+		c.fail(at, "%s: there is no agent %q\nhint: did you mean %q?", key, name, Nearest(name, c.cfg.Names()))
 	case other == nil:
-		c.fail(at, "%s: there is no agent or server %q\nhint: did you mean %q?", key, name, nearest(name, c.cfg.Names()))
+		c.fail(at, "%s: there is no agent or server %q\nhint: did you mean %q?", key, name, Nearest(name, c.cfg.Names()))
 	case name != ref && other.MCP == nil:
 		c.fail(at, "%s: %s is an agent, and only a server has tools", key, name)
 	case name != ref && !ValidToolName(tool):

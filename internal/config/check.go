@@ -238,7 +238,7 @@ func (c *checker) issuer(key string, s *string) {
 	if i := slices.IndexFunc(trusted, func(t string) bool { return strings.TrimRight(t, "/") == *s }); i >= 0 {
 		*s = trusted[i]
 	} else {
-		c.fail(key, "%s: %s is not in issuers\nhint: did you mean %s?", key, *s, nearest(*s, trusted))
+		c.fail(key, "%s: %s is not in issuers\nhint: did you mean %s?", key, *s, Nearest(*s, trusted))
 	}
 }
 

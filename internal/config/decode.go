@@ -141,7 +141,7 @@ func (d *decoder) fields(key string, n *yaml.Node, v reflect.Value) {
 		f, ok := byKey[e.key.Value]
 		if !ok {
 			// A typo must not quietly switch a protection off.
-			d.failAt(d.place(e.key), "unknown key %q\nhint: did you mean %q?", e.key.Value, nearest(e.key.Value, known))
+			d.failAt(d.place(e.key), "unknown key %q\nhint: did you mean %q?", e.key.Value, Nearest(e.key.Value, known))
 			return
 		}
 		d.entry(key, f.Tag, e, v.FieldByIndex(f.Index))

@@ -53,6 +53,13 @@ func (c *Config) PolicyOptions() policy.Options {
 	for name, a := range c.Agents {
 		edges[name] = policy.Edges{MayCall: a.MayCall, Trusts: a.Trusts}
 	}
+	for name, s := range c.MCP {
+		for tool, t := range s.Tools {
+			if len(t.Trusts) > 0 {
+				edges[ToolRef(name, tool)] = policy.Edges{Trusts: t.Trusts}
+			}
+		}
+	}
 	return policy.Options{Path: c.Policies, Agents: edges, Depth: c.Limits.Depth}
 }
 

@@ -28,6 +28,8 @@ type Server struct {
 	Unconfined bool `yaml:"unconfined"`
 	// The folder of the configuration file, where the program starts.
 	Dir string
+	// The folders that Command names. A caller's roots are kept within them.
+	Folders []string
 
 	// Lets it ask the caller's model for completions.
 	Sampling bool `yaml:"sampling"`
@@ -93,6 +95,14 @@ func ToolRef(target, tool string) string {
 func SplitRef(ref string) (target, tool string) {
 	target, tool, _ = strings.Cut(ref, "/")
 	return target, tool
+}
+
+// Kind returns "agent" or "server".
+func (a *Agent) Kind() string {
+	if a.MCP != nil {
+		return "server"
+	}
+	return "agent"
 }
 
 // Calls reports whether a's may_call has the target, or any of its tools.
@@ -189,6 +199,15 @@ func (c *checker) program(key string, s *Server) {
 	}
 	if _, err := exec.LookPath(s.Command[0]); err != nil && strings.Contains(program, " ") {
 		c.fail(key+".command", "%s.command is run with no shell, so it must be a list\nhint: write [program, argument, ...]", key)
+	}
+	for _, argument := range s.Command[1:] {
+		if !filepath.IsAbs(argument) {
+			argument = filepath.Join(c.dir, argument)
+		}
+		folder, _ := filepath.EvalSymlinks(argument) // "" if it is no path
+		if info, err := os.Stat(folder); err == nil && info.IsDir() {
+			s.Folders = append(s.Folders, folder)
+		}
 	}
 	for name := range s.Env {
 		if !variableName.MatchString(name) {

@@ -45,7 +45,8 @@ func expand(s string) (string, error) {
 	}), err
 }
 
-func nearest(word string, known []string) string {
+// Nearest returns the one of known that is most like word. There must be at least one.
+func Nearest(word string, known []string) string {
 	word = strings.ToLower(word)
 	return slices.MinFunc(known, func(a, b string) int {
 		return cmp.Compare(levenshtein.ComputeDistance(word, a), levenshtein.ComputeDistance(word, b))
@@ -55,7 +56,7 @@ func nearest(word string, known []string) string {
 // oneOf checks s against a list of words, if there is one.
 func oneOf(s, words string) error {
 	if known := strings.Fields(words); len(known) > 0 && !slices.Contains(known, s) {
-		return fmt.Errorf("%q is not one of %s\nhint: did you mean %q?", s, strings.Join(known, ", "), nearest(s, known))
+		return fmt.Errorf("%q is not one of %s\nhint: did you mean %q?", s, strings.Join(known, ", "), Nearest(s, known))
 	}
 	return nil
 }

@@ -11,12 +11,13 @@ func (c *console) agents(v *visit) error {
 		*targets.Agent
 		Status targets.Status
 		Needs  string
+		Tools  []targets.Tool
 	}
 	var proposed, all []row
 	for _, a := range c.Agents.All() {
 		r := row{Agent: a, Status: a.Status()}
 		if card := a.Card(); card != nil {
-			r.Needs = card.Describe()
+			r.Needs, r.Tools = card.Describe(), card.Tools()
 		}
 		all = append(all, r)
 		if r.Status.Proposed != "" {

@@ -22,7 +22,7 @@ func (id *Identifier) ForWhom(ctx context.Context, c call.Caller, handles []stri
 		}
 		c.Ticket = ticket
 	}
-	user := c.Token != nil && c.Token.Hop == nil && !c.Shown.OwnToken
+	user := c.ShowsUser()
 	if c.Ticket != nil {
 		c.Subject = c.Ticket.Subject
 		if !user {

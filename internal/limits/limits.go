@@ -84,6 +84,7 @@ type Slot struct {
 	share  *share
 
 	streams, abandoned bool
+	unpaid             bool // it has not been counted against a rate yet
 	requestBytes       int64
 }
 
@@ -92,13 +93,51 @@ func (l *Limits) Enter(key call.Key, now time.Time) (*Slot, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := l.share(key)
-	if !s.rate.AllowN(now, 1) {
-		wait := time.Duration((1 - s.rate.TokensAt(now)) / l.limit.Rate * float64(time.Second))
-		return nil, call.Refuse(call.RateLimited, "too many calls (limits.rate); slow down").After(wait)
+	if err := l.pay(s, now); err != nil {
+		return nil, err
 	}
 	s.calls++
 	return &Slot{limits: l, share: s}, nil
 }
+
+func (l *Limits) pay(s *share, now time.Time) error {
+	if s.rate.AllowN(now, 1) {
+		return nil
+	}
+	wait := time.Duration((1 - s.rate.TokensAt(now)) / l.limit.Rate * float64(time.Second))
+	return call.Refuse(call.RateLimited, "too many calls (limits.rate); slow down").After(wait)
+}
+
+// EnterUnpaid is Enter for a call whose share is not known until its body has been
+// read. Meanwhile its memory counts against key's. MoveTo must follow.
+func (l *Limits) EnterUnpaid(key call.Key) *Slot {
+	s := l.Resume(key)
+	s.unpaid = true
+	return s
+}
+
+// MoveTo counts an unpaid call against the rate and the memory of its own share.
+func (s *Slot) MoveTo(key call.Key, now time.Time) error {
+	l := s.limits
+	l.mu.Lock()
+	to, size := l.share(key), s.requestBytes
+	err := l.pay(to, now)
+	if err == nil {
+		s.share.calls--
+		s.share.requestBytes -= size
+		l.requestBytes -= size
+		to.calls++
+		s.share, s.requestBytes, s.unpaid = to, 0, false
+	}
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return s.TakeRequestMemory(size)
+}
+
+// Paid reports whether the call has been counted against a rate. s may be nil.
+func (s *Slot) Paid() bool { return s != nil && !s.unpaid }
 
 // Resume is Enter for a held request, which was counted against the rate when it came.
 func (l *Limits) Resume(key call.Key) *Slot {

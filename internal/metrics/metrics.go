@@ -23,6 +23,7 @@ const maxSeries = 50_000
 type Metrics struct {
 	registry   *prometheus.Registry
 	calls      *prometheus.CounterVec
+	toolCalls  *prometheus.CounterVec
 	seconds    *prometheus.HistogramVec
 	streams    prometheus.Gauge
 	unrecorded *prometheus.CounterVec
@@ -49,9 +50,10 @@ func New() *Metrics {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	return &Metrics{
-		registry: registry,
-		series:   map[labels]series{},
-		calls:    counter("hopguard_calls_total", "Calls that have ended.", "agent", "operation", "decision", "reason"),
+		registry:  registry,
+		series:    map[labels]series{},
+		calls:     counter("hopguard_calls_total", "Calls that have ended.", "agent", "operation", "decision", "reason"),
+		toolCalls: counter("hopguard_tool_calls_total", "Calls to accepted tools that have ended.", "server", "tool", "decision", "reason"),
 		seconds: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "hopguard_call_duration_seconds",
 			Help:    "Time from a call's arrival to its end, the agent's time included.",
@@ -94,6 +96,11 @@ func (m *Metrics) add(l labels) series {
 	}
 	m.series[l] = s
 	return s
+}
+
+// ToolCall counts a call to a tool, besides Call. The tool must be one that is accepted.
+func (m *Metrics) ToolCall(server, tool, decision, reason string) {
+	m.toolCalls.WithLabelValues(server, tool, decision, reason).Inc()
 }
 
 // StreamOpened counts a stream as open until StreamClosed.

@@ -14,13 +14,38 @@ import (
 type Owner struct {
 	Key       call.Key
 	target    string
+	agent     string // the calling one, or ""
 	anonymous bool
 	name      call.Namer
 }
 
 // Of returns the owner that a caller is at a target.
 func Of(c call.Caller, target string, name call.Namer) Owner {
-	return Owner{name("owner", target, c.Name(), c.Subject.Raw()), target, c.Anonymous(), name}
+	return Owner{name("owner", target, c.Name(), c.Subject.Raw()), target, c.Name(), c.Anonymous(), name}
+}
+
+// OfSession returns the owner of a session that this caller opens. One that is opened with
+// a user's own token is theirs. Any other is the agent's, which may use it for each of its users.
+func (o Owner) OfSession(c call.Caller) call.Key {
+	if o.agent == "" || c.Ticket == nil && c.ShowsUser() {
+		return o.Key
+	}
+	return o.shared()
+}
+
+func (o Owner) shared() call.Key { return o.name("session owner", o.target, o.agent) }
+
+// checkIssued refuses ids that hopguard gave to another.
+func (o Owner) checkIssued(names call.Names) error {
+	if s := names.Session; s != nil && *s != o.Key && (o.agent == "" || *s != o.shared()) {
+		return call.ErrNoSession.Because(errors.New("the session is another caller's"))
+	}
+	for _, owner := range names.Issued {
+		if owner != o.Key {
+			return call.ErrNotIssued.Because(errors.New("the id was given to another owner"))
+		}
+	}
+	return nil
 }
 
 // A Placement says where a call stands among its owner's tasks.
@@ -66,6 +91,9 @@ func (o Owner) Place(effect call.Effect, names call.Names, facts *call.Facts) (P
 	if o.anonymous && effect == call.Lists {
 		// Anonymous callers are all one owner, kept apart only by not knowing each other's ids.
 		return Placement{}, call.Refuse(call.Unauthenticated, "an anonymous caller cannot list tasks")
+	}
+	if err := o.checkIssued(names); err != nil {
+		return Placement{}, err
 	}
 	p := Placement{Names: names}
 	for _, id := range names.Tasks() {

@@ -9,23 +9,32 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/protocol/a2a"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/protocol/mcp"
 	"github.com/hopguard/hopguard/policy"
 )
 
 // Describe reads a request that an adapter has stored.
 func Describe(protocol string, stored []byte) (call.Action, error) {
-	if protocol != a2a.Protocol {
-		return call.Action{}, fmt.Errorf("the stored request is in the unknown protocol %q", protocol)
+	switch protocol {
+	case a2a.Protocol:
+		return a2a.Describe(stored)
+	case mcp.Protocol:
+		return mcp.Describe(stored)
 	}
-	return a2a.Describe(stored)
+	return call.Action{}, fmt.Errorf("the stored request is in the unknown protocol %q", protocol)
 }
 
 // Effect returns the effect of an operation, as a policy sees it.
-func Effect(operation string) policy.Effect { return a2a.EffectOf(wire.Op(operation)).ForPolicy() }
+func Effect(protocol, operation string) policy.Effect {
+	if protocol == mcp.Protocol {
+		return mcp.EffectOf(operation).ForPolicy()
+	}
+	return a2a.EffectOf(wire.Op(operation)).ForPolicy()
+}
 
 // PolicyOptions returns what the policy engine needs to know of a configuration and of the protocols.
 func PolicyOptions(cfg *config.Config) policy.Options {
 	o := cfg.PolicyOptions()
-	o.Renamed = wire.Renamed()
+	o.Renamed, o.WithTools = wire.Renamed(), mcp.WithTools()
 	return o
 }

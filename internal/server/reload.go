@@ -79,11 +79,12 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 // start sends new calls to g.
 func (s *server) start(g *generation) {
 	paceCollector(g.cfg.Limits.Memory)
-	s.process.Limits.Set(g.cfg.Limits)
+	s.process.Set(g.cfg.Limits, g.agents)
 	s.work.Go(func() { g.agents.Run(g.ctx) })
 	s.work.Go(func() { g.proxy.Run(g.ctx) })
 	if old := s.current.Swap(g); old != nil {
 		old.stop()
+		s.work.Go(func() { old.agents.Retire(g.agents) })
 	}
 }
 

@@ -94,11 +94,12 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer s.work.Wait()
 	defer stop()
 	s.listeners = newListeners(cfg.Limits, o.Log)
-	s.process = proxy.NewProcess(s.listeners.calls)
+	s.process = proxy.NewProcess(s.listeners.calls, s.store)
 	if err := s.open(background, cfg); err != nil {
 		return err
 	}
 
+	defer func() { s.current.Load().agents.Retire(nil) }()
 	defer s.drain()
 	if err := s.listen(background, cfg); err != nil {
 		return err

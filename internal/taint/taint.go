@@ -1,5 +1,6 @@
 // Package taint tracks whose output a model may have read, and so whose words it
-// may be acting on. A source is the name of an agent. Taint is kept on
+// may be acting on. A source is the name of an agent, a server or a tool (SERVER/TOOL).
+// Taint is kept on
 //
 //   - a memory: one context of one agent, for good;
 //   - a starter: an agent (or none) and a subject for whom it starts chains, for an hour.
@@ -30,12 +31,13 @@ const (
 type Tracker struct {
 	name     call.Namer
 	standing func(*config.Agent) call.Key
+	agents   map[string]*config.Agent
 	unseen   map[string][]string // by agent
 }
 
 // New returns a Tracker. standing gives the subject of an agent's calls for no user.
 func New(agents map[string]*config.Agent, name call.Namer, standing func(*config.Agent) call.Key) *Tracker {
-	return &Tracker{name, standing, unseenSources(agents)}
+	return &Tracker{name, standing, agents, unseenSources(agents)}
 }
 
 // unseenSources lists what each agent could read with no trace. An anonymous
@@ -45,7 +47,7 @@ func New(agents map[string]*config.Agent, name call.Namer, standing func(*config
 func unseenSources(agents map[string]*config.Agent) map[string][]string {
 	callable := func(a *config.Agent) (targets []*config.Agent) {
 		for _, b := range agents {
-			if b != a && b.URL != "" && (slices.Contains(a.MayCall, b.Name) || slices.Contains(a.MayCall, "*")) {
+			if b != a && b.URL != "" && a.Calls(b.Name) {
 				targets = append(targets, b)
 			}
 		}
@@ -172,12 +174,21 @@ func (t *Tracker) Of(r Reader, target string, named []call.Task, facts *call.Fac
 	for _, task := range named {
 		all = append(all, sources(facts, markTaint, task.Memory)...)
 	}
+	if !t.remembers(target) {
+		return sorted(all)
+	}
 	return except(target, all)
 }
+
+// remembers reports whether a target has a model and a memory of its own. A server
+// has neither: its callers do not taint it, and its words are outsiders', which can steer a call back to it.
+func (t *Tracker) remembers(target string) bool { return t.agents[target].MCP == nil }
 
 // Down returns the marks that taint a target with what a request may carry.
 func (t *Tracker) Down(c call.Caller, target *config.Agent, task call.Task, named []call.Task, taint []string, facts *call.Facts, now time.Time) []call.Mark {
 	switch {
+	case !t.remembers(target.Name):
+		return nil
 	case c.Approval != nil:
 		// A person has read this very request, so what reached its caller stops here.
 		// What a task that it names has read since is new to that person.
@@ -198,12 +209,12 @@ func (t *Tracker) Down(c call.Caller, target *config.Agent, task call.Task, name
 	return onStarters(marks, t.starters(target, c, false), taint, now.Add(starterLife))
 }
 
-// Up returns the marks that taint a reader with a target's output, which carries
-// all that has reached the target's memory. It also returns the sources that a
+// Up returns the marks that taint a reader with a source's output, which carries
+// all that has reached the source's memory. It also returns the sources that a
 // model gains by it. given is the latest time at which the reader gets the output.
-func (t *Tracker) Up(r Reader, target string, memory call.Key, facts *call.Facts, given time.Time) (marks []call.Mark, gained []string) {
-	all := append(sources(facts, markTaint, memory), target)
-	all = except(r.Agent, slices.Concat(all, sources(facts, markRelayed, memory), t.unseen[target]))
+func (t *Tracker) Up(r Reader, source string, memory call.Key, facts *call.Facts, given time.Time) (marks []call.Mark, gained []string) {
+	all := append(sources(facts, markTaint, memory), source)
+	all = except(r.Agent, slices.Concat(all, sources(facts, markRelayed, memory), t.unseen[source]))
 	switch {
 	case len(all) == 0, !r.Model && r.Memory == nil:
 		return nil, nil

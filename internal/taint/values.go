@@ -116,8 +116,17 @@ type Hearing struct {
 	tracker  *Tracker
 	source   string
 	subjects []call.Key
-	heard    map[string]bool
-	fresh    []string // since Marks was last called
+	heard    map[saying]bool
+	fresh    []saying // since Marks was last called
+}
+
+type saying struct{ source, text string }
+
+// From says whose values follow. With "" they are trusted, and are not noted.
+func (h *Hearing) From(source string) {
+	if h != nil {
+		h.source = source
+	}
 }
 
 // Hear starts to gather what source says to a caller. It returns nil if only a person will read that.
@@ -134,18 +143,19 @@ func (t *Tracker) Hear(c call.Caller, source string) *Hearing {
 
 // Value notes one value.
 func (h *Hearing) Value(_, text string) {
-	if len(h.heard) >= maxKept && !h.heard[text] {
-		text = overflow
+	said := saying{h.source, text}
+	if len(h.heard) >= maxKept && !h.heard[said] {
+		said.text = overflow
 	}
-	if h.heard[text] {
+	if h.source == "" || h.heard[said] {
 		return
 	}
 	if h.heard == nil {
-		h.heard = map[string]bool{}
+		h.heard = map[saying]bool{}
 	}
-	text = strings.Clone(text) // or it would keep its whole event in memory
-	h.heard[text] = true
-	h.fresh = append(h.fresh, text)
+	said.text = strings.Clone(said.text) // or it would keep its whole event in memory
+	h.heard[said] = true
+	h.fresh = append(h.fresh, said)
 }
 
 // Marks returns those for the values that were noted since it was last called.
@@ -153,13 +163,13 @@ func (h *Hearing) Marks(now time.Time) (marks []call.Mark) {
 	if h == nil {
 		return nil
 	}
-	for _, text := range h.fresh {
+	for _, said := range h.fresh {
 		life := valueLife
-		if text == overflow {
+		if said.text == overflow {
 			life = overflowLife
 		}
 		for _, subject := range h.subjects {
-			marks = append(marks, call.Mark{Holder: h.tracker.valueKey(subject, text), Name: markSaid + h.source, Expires: now.Add(life)})
+			marks = append(marks, call.Mark{Holder: h.tracker.valueKey(subject, said.text), Name: markSaid + said.source, Expires: now.Add(life)})
 		}
 	}
 	h.fresh = nil

@@ -14,6 +14,7 @@ type Presented struct {
 	APIKey, Basic, Certificate bool   // how it was known
 	Issuer                     string // of the root user's token; "" if anonymous
 	Scopes                     tokens.Scopes
+	Tool                       string // that it calls, if any
 }
 
 // Why a caller is not admitted, beside *ScopeError.
@@ -41,16 +42,20 @@ type way struct {
 
 // Admit returns nil, ErrUnauthenticated, ErrIssuer or a *ScopeError.
 func (c *Card) Admit(p Presented) error {
+	requires := c.requires
+	if p.Tool != "" && c.Catalog != nil {
+		requires = requires.Union(tokens.NewScopes(c.Catalog.Settings(p.Tool).Requires...))
+	}
 	switch {
 	case p.Issuer == "" && !p.Configured:
-		if c.open {
+		if c.open && requires.Len() == 0 {
 			return nil
 		}
 		return ErrUnauthenticated
 	case p.user() && len(c.agent.Issuers) > 0 && !slices.Contains(c.agent.Issuers, p.Issuer):
 		return ErrIssuer
 	}
-	enough := p.Scopes.Covers(c.requires)
+	enough := p.Scopes.Covers(requires)
 	for _, g := range c.gates {
 		needed, err := c.pass(g, p)
 		if err != nil {
@@ -61,7 +66,7 @@ func (c *Card) Admit(p Presented) error {
 	if enough {
 		return nil
 	}
-	all := c.requires
+	all := requires
 	for _, g := range c.gates {
 		needed, _ := c.pass(g, p)
 		all = all.Union(needed)

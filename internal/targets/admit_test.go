@@ -191,7 +191,7 @@ func BenchmarkCall(b *testing.B) {
 	caller := user("read", "write")
 	for b.Loop() {
 		_, ok := a.Card().Endpoint(wire.JSONRPC, wire.JSONRPC03, "")
-		if !ok || a.Card().Admit(caller) != nil || a.set.Wanted(a).Len() != 2 {
+		if !ok || a.Card().Admit(caller) != nil || a.set.Wanted(a, "").Len() != 2 {
 			b.Fatal("refused")
 		}
 	}

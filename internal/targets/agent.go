@@ -26,6 +26,7 @@ type Agent struct {
 
 	set    *Set
 	pinKey string
+	server *server // nil unless it is an MCP server
 	// exchanger gets tokens for the card and the probe, in the modes that have an issuer.
 	exchanger func() (*tokens.Exchanger, error)
 
@@ -34,20 +35,28 @@ type Agent struct {
 	wanted atomic.Pointer[wanted]
 }
 
-func newAgent(s *Set, c *config.Agent) (*Agent, error) {
+// newAgent is given what the configuration before had under the same name, or nil.
+func newAgent(s *Set, c *config.Agent, old *Agent) (_ *Agent, err error) {
 	a := &Agent{Agent: c, set: s}
 	a.state.Store(&state{})
 	if c.URL == "" {
 		return a, nil
 	}
-	upstream, err := NewUpstream(c, s.cfg.Limits, a.cardCredentials)
+	if c.MCP != nil {
+		err = a.serve(old)
+	} else {
+		a.Upstream, err = NewUpstream(c, s.cfg.Limits, a.cardCredentials)
+	}
 	if err != nil {
 		return nil, err
 	}
-	a.Upstream = upstream
 	a.exchanger = sync.OnceValues(func() (*tokens.Exchanger, error) { return keys.Exchanger(s.cfg, c) })
 	// Only the operator can change an agent's url, so another url starts a new pin.
-	a.pinKey = c.Name + " " + a.Source.Base()
+	if c.MCP != nil {
+		a.pinKey = c.Name + " mcp " + c.URL
+	} else {
+		a.pinKey = c.Name + " " + a.Source.Base()
+	}
 	if c.Query != "" {
 		// The store does not encrypt a pin's key, and the query may have a secret in it.
 		sum := s.keys.Sum("query", c.Query)

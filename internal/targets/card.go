@@ -8,6 +8,7 @@ import (
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/identity"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/protocol/mcp"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -17,6 +18,8 @@ type Card struct {
 	Skills          []string // their ids
 	Provider        string
 	Streaming, Push bool
+	// Catalog is set if it stands for the accepted tools of an MCP server.
+	Catalog *mcp.Catalog
 	// Warnings say why callers that the operator may expect cannot get in.
 	Warnings []string
 

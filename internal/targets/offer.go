@@ -176,6 +176,9 @@ func (a *Agent) ResourceMetadata(resource string) []byte {
 			issuers, scopes = append(issuers, w.issuers...), scopes.Union(w.scopes)
 		}
 	}
+	if a.MCP != nil { // a desktop client asks its user for these, and is listed no tool whose scopes it lacks
+		scopes = scopes.Union(tokens.NewScopes(a.scopesFor(a.Name)...))
+	}
 	if len(issuers) == 0 {
 		issuers = slices.Clone(a.defaultIssuers())
 	}

@@ -34,6 +34,9 @@ type pin struct {
 	// Shown is the digest that `card diff` last showed.
 	Shown string `json:"shown,omitempty"`
 
+	// Server is set in the pin of an MCP server.
+	Server *serverFacts `json:"server,omitempty"`
+
 	version int64
 }
 
@@ -75,6 +78,9 @@ func (a *Agent) Refresh(ctx context.Context) {
 }
 
 func (a *Agent) fetch(ctx context.Context) error {
+	if a.MCP != nil {
+		return a.fetchTools(ctx)
+	}
 	fetching, cancel := context.WithTimeout(ctx, FetchTimeout)
 	defer cancel()
 	raw, err := a.Source.Fetch(fetching)
@@ -148,15 +154,18 @@ func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
 		if d.Digest != "" && d.Digest != p.Proposed.Digest || d.Digest == "" && p.Shown != "" && p.Shown != p.Proposed.Digest {
 			return fmt.Errorf("the card has changed again since it was shown; see `hopguard card diff %s`", a.Name)
 		}
-		card, err := a.Source.Reverify(p.Proposed.Raw, p.Proposed.Key)
+		record.Card = p.Proposed.Digest
+		p.Accepted, p.Proposed, p.Shown = p.Proposed, nil, ""
+		if a.MCP != nil {
+			return a.checkTools(*p)
+		}
+		card, err := a.Source.Reverify(p.Accepted.Raw, p.Accepted.Key)
 		if err != nil {
 			return err
 		}
 		if d.Unsigned {
 			p.Signed = card.Signature != nil
 		}
-		record.Card = p.Proposed.Digest
-		p.Accepted, p.Proposed, p.Shown = p.Proposed, nil, ""
 		return a.acceptable(*p, card)
 	})
 }

@@ -204,7 +204,7 @@ func TestAProposedCardOnlyAsksMore(t *testing.T) {
 			t.Errorf("%s: got %v", scopes, err)
 		}
 	}
-	if got := a.set.Wanted(a).String(); got != "read" {
+	if got := a.set.Wanted(a, "").String(); got != "read" {
 		t.Errorf("the grant grew to %q", got)
 	}
 
@@ -304,14 +304,14 @@ func TestWanted(t *testing.T) {
   b: {url: URL, side_effects: false, requires: [b], may_call: [a, third]}
   third: {url: URL, side_effects: false, requires: [third], credential: {mode: static, value: 0123456789abcdef0123}}
   all: {url: URL, side_effects: false, uses: [all], may_call: ["*"]}`, nil)
-	if got := s.Wanted(s.Get("a")).String(); got != "a b third" {
+	if got := s.Wanted(s.Get("a"), "").String(); got != "a b third" {
 		t.Errorf("with no cards: got %q", got)
 	}
 	for _, a := range s.All() {
 		a.Refresh(t.Context())
 	}
 	for name, want := range map[string]string{"a": "a b card skill third", "third": "third", "all": "a all b card skill third"} {
-		if got := s.Wanted(s.Get(name)).String(); got != want {
+		if got := s.Wanted(s.Get(name), "").String(); got != want {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}

@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,13 +43,19 @@ func (a *Agent) mint() tokens.Mint {
 	return tokens.Mint{Issuer: a.set.cfg.PublicURL, Audience: a.URL, Agent: a.Name}
 }
 
-// ownToken mints a token with the issuer, audience and agent of m. It is for no
-// user and belongs to no chain, so the agent cannot call others with it.
+// ownToken mints a token with the issuer, audience and agent of m. Unless m names one it is for no
+// user, and it belongs to no chain, so the agent cannot call others with it.
 func ownToken(k *tokens.Keyring, m tokens.Mint, scopes []string) (string, error) {
 	subject := tokens.Subject{Issuer: tokens.AgentIssuer, ID: "hopguard.probe"}
-	m.Sub = subject.Issuer + "#" + subject.ID
+	m.Sub = cmp.Or(m.Sub, subject.Issuer+"#"+subject.ID)
 	m.Grant = tokens.NewGrant(subject, tokens.NewScopes(scopes...), time.Now().Add(time.Minute))
 	return k.Mint(m)
+}
+
+// MintedCredential presents a token of hopguard's own, with the issuer, audience and agent of m.
+func MintedCredential(k *tokens.Keyring, m tokens.Mint) (cardverify.Credential, error) {
+	token, err := ownToken(k, m, nil)
+	return func(r *http.Request) { present(r, cardverify.Scheme{}, token) }, err
 }
 
 // ProbeMinted tries a minted token with the issuer, audience and agent of m.

@@ -15,6 +15,7 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
 	"github.com/hopguard/hopguard/internal/store"
+	"github.com/hopguard/hopguard/sanitize"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -33,6 +34,8 @@ type Set struct {
 
 	all    []*Agent
 	byName map[string]*Agent
+	// cleaner is for what servers say about themselves.
+	cleaner func() *sanitize.Cleaner
 	// generation counts changes of cards. Each may change the result of Wanted for any agent.
 	generation atomic.Int64
 	// pinning bounds the pins that are written at once. On a first start with many
@@ -44,16 +47,20 @@ type Set struct {
 // cards, checked again under cfg, so that a reload refuses no call.
 func New(cfg *config.Config, st *store.Store, k *keys.Keys, log *slog.Logger, previous *Set) (*Set, error) {
 	s := &Set{cfg: cfg, store: st, keys: k, log: log, byName: map[string]*Agent{}, pinning: make(chan struct{}, 32)}
+	s.cleaner = sync.OnceValue(func() *sanitize.Cleaner {
+		return sanitize.New(sanitize.Options{ImageHosts: cfg.ImageHosts, Secrets: cfg.Secrets()})
+	})
 	for _, name := range cfg.Names() {
-		a, err := newAgent(s, cfg.Agents[name])
+		var old *Agent
+		if previous != nil {
+			old = previous.Get(name)
+		}
+		a, err := newAgent(s, cfg.Agents[name], old)
 		if err != nil {
-			return nil, fmt.Errorf("agent %s: %w", name, err)
+			return nil, fmt.Errorf("%s %s: %w", cfg.Agents[name].Kind(), name, err)
 		}
 		s.all, s.byName[name] = append(s.all, a), a
-		if previous == nil {
-			continue
-		}
-		if old := previous.Get(name); old != nil && a.URL != "" && old.pinKey == a.pinKey {
+		if old != nil && a.URL != "" && old.pinKey == a.pinKey {
 			was := old.state.Load()
 			a.adopt(was.pin, was.fetch)
 		}
@@ -83,7 +90,7 @@ func (s *Set) ReadPins(ctx context.Context) error {
 // Callers returns the other agents whose may_call has a.
 func (s *Set) Callers(a *Agent) []*Agent {
 	return slices.DeleteFunc(s.All(), func(b *Agent) bool {
-		return b == a || !slices.Contains(b.MayCall, a.Name) && !slices.Contains(b.MayCall, "*")
+		return b == a || !b.Calls(a.Name)
 	})
 }
 
@@ -115,10 +122,25 @@ func (a *Agent) run(ctx context.Context) {
 			wait = min(wait, retry)
 		}
 		// The jitter keeps a thousand agents from being asked at one moment.
-		if !sleep(ctx, wait-rand.N(wait/10+1)) {
+		if !a.await(ctx, wait-rand.N(wait/10+1)) {
 			return
 		}
 	}
+}
+
+// await is sleep, but it ends sooner if a server's tools seem to have changed.
+func (a *Agent) await(ctx context.Context, d time.Duration) bool {
+	if a.server == nil {
+		return sleep(ctx, d)
+	}
+	waiting, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	select {
+	case <-a.server.stale:
+		sleep(waiting, a.server.spacing.Reserve().Delay())
+	case <-waiting.Done():
+	}
+	return ctx.Err() == nil
 }
 
 // poll takes up what commands and other replicas did to the pins. A failure is
@@ -148,15 +170,18 @@ type wanted struct {
 
 // Wanted returns the scopes that a needs, and that those it may call need,
 // transitively. Only accepted cards count, or an agent could widen its own grant
-// by changing its card.
-func (s *Set) Wanted(a *Agent) tokens.Scopes {
+// by changing its card. With a tool's name it returns those of that tool, and no other's.
+func (s *Set) Wanted(a *Agent, tool string) tokens.Scopes {
+	if tool != "" {
+		return tokens.NewScopes(a.scopesFor(config.ToolRef(a.Name, tool))...)
+	}
 	generation := s.generation.Load()
 	if w := a.wanted.Load(); w != nil && w.generation == generation {
 		return w.scopes
 	}
 	var scopes []string
-	for _, b := range s.reachable(a) {
-		scopes = append(append(scopes, b.Requires...), b.Uses...)
+	for ref, b := range s.reachable(a) {
+		scopes = append(scopes, b.scopesFor(ref)...)
 		if card := b.Card(); card != nil {
 			scopes = append(scopes, card.scopes...)
 		}
@@ -166,15 +191,16 @@ func (s *Set) Wanted(a *Agent) tokens.Scopes {
 	return w.scopes
 }
 
-func (s *Set) reachable(from *Agent) []*Agent {
-	found, seen := []*Agent{from}, map[*Agent]bool{from: true}
-	for i := 0; i < len(found); i++ {
-		for _, name := range found[i].MayCall {
-			if name == "*" {
-				return s.all
+// reachable returns from and all that it may call, transitively, each under its name in may_call.
+func (s *Set) reachable(from *Agent) map[string]*Agent {
+	found := map[string]*Agent{from.Name: from}
+	for queue := []*Agent{from}; len(queue) > 0; queue = queue[1:] {
+		for _, ref := range queue[0].MayCall {
+			if ref == "*" {
+				return s.byName
 			}
-			if b := s.Get(name); b != nil && !seen[b] {
-				found, seen[b] = append(found, b), true
+			if name, _ := config.SplitRef(ref); s.Get(name) != nil && found[ref] == nil {
+				found[ref], queue = s.Get(name), append(queue, s.Get(name))
 			}
 		}
 	}

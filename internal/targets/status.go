@@ -90,6 +90,9 @@ func (a *Agent) adopt(p pin, fetch attempt) {
 
 	after, log := a.Status(), a.set.log.With("agent", a.Name)
 	if after.Digest != before.Digest && after.Digest != "" {
+		if a.server != nil && before.Digest != "" {
+			a.server.announce()
+		}
 		log.Info("card in force", "digest", after.Digest, "signed", after.Signed)
 		for _, warning := range next.card.Warnings {
 			log.Warn("card needs attention", "cause", warning)
@@ -111,6 +114,9 @@ func (a *Agent) stateOf(p pin) state {
 	s := state{pin: p}
 	if p.Accepted == nil {
 		return s
+	}
+	if a.MCP != nil {
+		return a.toolsState(p)
 	}
 	var proposed *cardverify.Card
 	if p.Proposed != nil {

@@ -97,7 +97,7 @@ func (a *Adapter) byTenant(tenant string) *config.Agent {
 	if name == "" {
 		return a.Only
 	}
-	if agent := a.Config.Agents[name]; agent != nil && agent.URL != "" {
+	if agent := a.Config.Agents[name]; agent != nil && agent.URL != "" && agent.MCP == nil {
 		return agent
 	}
 	return nil

@@ -2,6 +2,7 @@ package jsontree
 
 import (
 	"bytes"
+	"iter"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -132,4 +133,19 @@ func rewrite(raw []byte, f func(string) string) ([]byte, error) {
 		return nil, ErrDuplicateKey
 	}
 	return out, nil
+}
+
+// Numbers yields each number in a valid JSON value, as it is written.
+func Numbers(value jsontext.Value) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if len(value) == 0 {
+			return
+		}
+		for decoder := jsontext.NewDecoder(bytes.NewBuffer(value)); ; {
+			token, err := decoder.ReadToken()
+			if err != nil || token.Kind() == '0' && !yield(token.String()) {
+				return
+			}
+		}
+	}
 }

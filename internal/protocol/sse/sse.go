@@ -14,9 +14,10 @@ var ErrTooLarge = errors.New("an event is past the size limit")
 // An Event is one event of a stream. One with no Data is a comment or an empty
 // event, which servers send to keep a stream alive or to give it an id.
 type Event struct {
-	Type string // the event field, or "" if there was none
-	ID   string // the id field of this very event, or ""
-	Data []byte // the data lines joined by line feeds, with no space at either end
+	Type  string // the event field, or "" if there was none
+	ID    string // the id field of this very event, or ""
+	Retry string // the retry field, or ""
+	Data  []byte // the data lines joined by line feeds, with no space at either end
 }
 
 // A Reader splits a stream into events. Lines may end in LF, CRLF or CR.
@@ -59,7 +60,7 @@ func (s *Reader) Next() (Event, error) {
 			e.setField(field, value)
 			buf = buf[:kept]
 		}
-		begun := len(buf) > 0 || e.ID != "" || e.Type != ""
+		begun := len(buf) > 0 || e.ID != "" || e.Type != "" || e.Retry != ""
 		if isComment && !begun {
 			return Event{}, nil
 		}
@@ -85,7 +86,16 @@ func (e *Event) setField(field, value []byte) {
 		e.Type = string(value)
 	case "id":
 		e.ID = string(value)
+	case "retry":
+		e.Retry = string(value)
 	}
+}
+
+// Begun reports whether some of the next event has already been read from the
+// stream. Call it only between events.
+func (s *Reader) Begun() bool {
+	ahead, _ := s.r.Peek(s.r.Buffered())
+	return len(bytes.Trim(ahead, "\r\n")) > 0
 }
 
 // slack is room for an event's field names and id, beside its data.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
+	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 	"github.com/hopguard/hopguard/sanitize"
 )
 
@@ -82,7 +83,9 @@ func (in *Inspector) readPart(p wire.Part) (part, error) {
 	in.found |= file
 	kind := p.Kind()
 	if kind == wire.PartData && in.opts.Values != nil {
-		numbers(p.Data(), in.opts.Values)
+		for number := range jsontree.Numbers(p.Data()) { // an account may be written as one
+			sanitize.Values(number, in.opts.Values)
+		}
 	}
 	if in.opts.Fence { // a fence cannot go around a list of content blocks
 		p.Flatten()

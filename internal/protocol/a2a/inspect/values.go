@@ -1,30 +1,10 @@
 package inspect
 
 import (
-	"bytes"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/sanitize"
 )
-
-// numbers finds the accounts that data holds as JSON numbers.
-func numbers(data jsontext.Value, yield func(kind, value string)) {
-	if len(data) == 0 {
-		return
-	}
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(data))
-	for {
-		token, err := decoder.ReadToken()
-		if err != nil { // the end: wire has checked the syntax
-			return
-		}
-		if token.Kind() == '0' {
-			sanitize.Values(token.String(), yield)
-		}
-	}
-}
 
 // valueOverlap covers the longest account that is written in groups.
 const valueOverlap = 64

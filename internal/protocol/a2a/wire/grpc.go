@@ -23,6 +23,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hopguard/hopguard/internal/protocol/httpbody"
 	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 )
 
@@ -139,19 +140,19 @@ func readFrame(r io.Reader, limit int64, meter func(io.Reader, int64) (io.Reader
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return nil, err
 	}
-	b, err := readAll(r, int64(binary.BigEndian.Uint32(header[1:])), limit)
+	b, err := httpbody.ReadAll(r, int64(binary.BigEndian.Uint32(header[1:])), limit)
 	if err != nil || header[0] == 0 {
 		return b, err
 	}
 	inflated, err := gzip.NewReader(bytes.NewReader(b))
 	if err != nil {
-		return nil, unexpected(err)
+		return nil, httpbody.Unexpected(err)
 	}
-	metered, err := meter(inflated, unknownSize)
+	metered, err := meter(inflated, httpbody.UnknownSize)
 	if err != nil {
-		return nil, unexpected(err)
+		return nil, httpbody.Unexpected(err)
 	}
-	return readAll(metered, unknownSize, limit)
+	return httpbody.ReadAll(metered, httpbody.UnknownSize, limit)
 }
 
 // readStatus returns a finished reply's google.rpc.Status, or nil if that is OK.

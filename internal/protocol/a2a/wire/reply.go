@@ -1,14 +1,13 @@
 package wire
 
 import (
-	"compress/gzip"
-	"compress/zlib"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 
+	"github.com/hopguard/hopguard/internal/protocol/httpbody"
 	"github.com/hopguard/hopguard/internal/protocol/jsontree"
 	"github.com/hopguard/hopguard/internal/protocol/sse"
 )
@@ -56,7 +55,7 @@ func (r *Reply) start() error {
 	case r.from.binding == GRPC && (status != http.StatusOK || !strings.HasPrefix(contentType, typeGRPC)):
 		return fmt.Errorf("HTTP %d, and not a gRPC reply", status)
 	}
-	inflated, size, err := inflate(r.resp)
+	inflated, size, err := httpbody.Inflate(r.resp)
 	if err != nil {
 		return err
 	}
@@ -78,7 +77,7 @@ func (r *Reply) start() error {
 		r.streaming, r.sse = true, sse.NewReader(r.body, r.lim.Event)
 		return nil
 	}
-	data, err := readAll(r.body, size, r.lim.Body)
+	data, err := httpbody.ReadAll(r.body, size, r.lim.Body)
 	if err != nil {
 		return err
 	}
@@ -173,7 +172,7 @@ func (r *Reply) nextGRPC() (*Event, error) {
 func (r *Reply) wholeGRPC() (*Event, error) {
 	first, err := r.nextGRPC()
 	if err != nil || first.Kind == KindError {
-		return first, unexpected(err)
+		return first, httpbody.Unexpected(err)
 	}
 	second, err := r.nextGRPC()
 	switch {
@@ -183,47 +182,4 @@ func (r *Reply) wholeGRPC() (*Event, error) {
 		return nil, errors.New("two messages in answer to a unary call")
 	}
 	return second, err
-}
-
-const unknownSize = -1
-
-// inflate undoes a reply's compression. hopguard asks for none, but a server in
-// front of the agent may apply it anyway.
-func inflate(resp *http.Response) (body io.Reader, size int64, err error) {
-	switch strings.ToLower(resp.Header.Get("Content-Encoding")) {
-	case "", "identity":
-		return resp.Body, resp.ContentLength, nil
-	case "gzip", "x-gzip":
-		body, err = gzip.NewReader(resp.Body)
-	case "deflate":
-		body, err = zlib.NewReader(resp.Body)
-	default:
-		err = errors.New("the reply's Content-Encoding is neither gzip nor deflate")
-	}
-	return body, unknownSize, unexpected(err)
-}
-
-// readAll reads size bytes or, if that is unknown, all there are.
-func readAll(r io.Reader, size, limit int64) ([]byte, error) {
-	if size > limit {
-		return nil, ErrTooLarge
-	}
-	if size >= 0 {
-		b := make([]byte, size)
-		_, err := io.ReadFull(r, b)
-		return b, unexpected(err)
-	}
-	b, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if int64(len(b)) > limit {
-		return nil, ErrTooLarge
-	}
-	return b, err
-}
-
-// unexpected turns io.EOF into an error, so that a reply that was cut short is not taken for a whole one.
-func unexpected(err error) error {
-	if errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
-	}
-	return err
 }
