@@ -30,7 +30,7 @@ const (
 //	paced, burst      a stream of chunks, with or without a gap between them
 //	open              a stream that stays open
 //
-// It is the callers' webhook too.
+// It is the callers' webhook too, and an MCP server.
 type agent struct {
 	address string
 	large   map[string]template
@@ -52,6 +52,9 @@ var (
 	pushURL = regexp.MustCompile(`http://[^"]+`)
 )
 
+const paragraph = `## Sales\n\nTwo reports are approved and paid, and one (\"Lisbon, March\") waits for a receipt of 42.50 EUR. ` +
+	`See https://example.com/reports for the rest, or ask the person who looks after your cost centre.\n\n`
+
 func statusUpdate(state string) string {
 	return `{"statusUpdate":{"taskId":"` + taskID + `","contextId":"` + contextID + `","status":{"state":"TASK_STATE_` + state +
 		`","message":{"messageId":"status","role":"ROLE_AGENT","parts":[{"text":"Two under Sales are approved and paid."}]}}}}`
@@ -59,8 +62,6 @@ func statusUpdate(state string) string {
 
 func startAgent() (_ *agent, err error) {
 	a := &agent{large: map[string]template{}, delivered: map[string]chan struct{}{}}
-	const paragraph = `## Sales\n\nTwo reports are approved and paid, and one (\"Lisbon, March\") waits for a receipt of 42.50 EUR. ` +
-		`See https://example.com/reports for the rest, or ask the person who looks after your cost centre.\n\n`
 	for _, mb := range []int{1, 10} {
 		file := make([]byte, mb*750_000)
 		rand.Read(file)
@@ -77,6 +78,8 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name, path, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/agents/"), "/")
 	id := newID()
 	switch {
+	case r.URL.Path == "/mcp/tools":
+		serveTools(w, body)
 	case r.Method == http.MethodGet:
 		reply(w, card(r.Host, name))
 	case r.URL.Path == grpcPath:

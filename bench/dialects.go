@@ -17,6 +17,7 @@ import (
 type dialect struct {
 	name, path, version string
 	request, reply      template
+	headers             string // more of them, each with its line end
 }
 
 const (
@@ -50,17 +51,17 @@ const grpcPath = "/lf.a2a.v1.A2AService/SendMessage"
 
 var (
 	doneV1   = taskV1("COMPLETED", `{"text":"`+answer+`"}`)
-	jsonRPC  = dialect{"JSON-RPC 1.0", "", "1.0", rpcCall("SendMessage", sendV1), parse(rpcResult(doneV1))}
+	jsonRPC  = dialect{"JSON-RPC 1.0", "", "1.0", rpcCall("SendMessage", sendV1), parse(rpcResult(doneV1)), ""}
 	streamed = dialect{version: "1.0", request: rpcCall("SendStreamingMessage", sendV1)}
 	dialects = []dialect{
 		jsonRPC,
 		{"JSON-RPC 0.3", "", "0.3", rpcCall("message/send", sendJ03), parse(rpcResult(
-			`{"kind":"task",` + ids + `,"status":{"state":"completed",` + stamp + `},"artifacts":[{` + artifact + `,"parts":[{"kind":"text","text":"` + answer + `"}]}]}`))},
-		{"REST 1.0", "/message:send", "1.0", parse(sendV1), parse(doneV1)},
-		{"REST 0.3", "/v1/message:send", "0.3", parse(strings.Replace(sendV1, `"parts"`, `"content"`, 1)), parse(doneV1)},
+			`{"kind":"task",` + ids + `,"status":{"state":"completed",` + stamp + `},"artifacts":[{` + artifact + `,"parts":[{"kind":"text","text":"` + answer + `"}]}]}`)), ""},
+		{"REST 1.0", "/message:send", "1.0", parse(sendV1), parse(doneV1), ""},
+		{"REST 0.3", "/v1/message:send", "0.3", parse(strings.Replace(sendV1, `"parts"`, `"content"`, 1)), parse(doneV1), ""},
 		{
 			"gRPC 1.0", grpcPath, "1.0",
-			grpcRequest("small"), frame(doneV1, &a2apb.SendMessageResponse{}),
+			grpcRequest("small"), frame(doneV1, &a2apb.SendMessageResponse{}), "",
 		},
 	}
 )

@@ -58,8 +58,8 @@ func (c *caller) post(path, token string, d dialect, id string) (_ *http.Respons
 		}
 		c.in = bufio.NewReader(c.conn)
 	}
-	c.out = fmt.Appendf(c.out[:0], "POST %s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\nA2A-Version: %s\r\nContent-Length: %d\r\n\r\n",
-		path, c.address, token, d.version, d.request.size())
+	c.out = fmt.Appendf(c.out[:0], "POST %s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\nA2A-Version: %s\r\n%sContent-Length: %d\r\n\r\n",
+		path, c.address, token, d.version, d.headers, d.request.size())
 	c.out = d.request.fill(c.out, id)
 	if err := c.conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		return nil, err

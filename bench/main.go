@@ -46,7 +46,7 @@ var (
 
 func main() {
 	flag.Usage = func() {
-		fmt.Fprintln(os.Stderr, "usage: go run ./bench [flags] [scenario ... | all]\n\nscenarios (default call):")
+		fmt.Fprintln(os.Stderr, "usage: go run ./bench [flags] [scenario ... | all]\n\nscenarios (default call and tool):")
 		for _, s := range scenarios {
 			fmt.Fprintf(os.Stderr, "  %-9s %s\n", s.name, s.about)
 		}
@@ -102,7 +102,7 @@ func play(ctx context.Context, names []string) error {
 
 func choose(names []string) (chosen []scenario, err error) {
 	if len(names) == 0 {
-		return scenarios[:1], nil
+		return scenarios[:2], nil
 	}
 	for _, name := range names {
 		i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })

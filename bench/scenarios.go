@@ -16,6 +16,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"call", "about 1 KB, from 100 users on 32 connections", call},
+	{"tool", "a tool call of about 1 KB, and one whose result has 1 MB", tools},
 	{"stream", "streams of 100 events", streams},
 	{"file", "a reply that holds a file", func(l *lab) error { return large(l, "file", 3) }},
 	{"text", "a reply that holds text", func(l *lab) error { return large(l, "text", 5) }},

@@ -197,6 +197,7 @@ func TestMatrixDemoRunsAnywhere(t *testing.T) {
 	for _, want := range []string{
 		`alice → travel`, `shed +mail:read`, `unauthenticated`, `not_found`, `travel \(for carol\) → payments .*insufficient_scope`,
 		`payments +SendMessage +hold`, `derived +\w+:hotels`, `hidden_text`, `payments was never reached`, `payments was reached once`,
+		`dora → assistant`, `assistant \(for dora\) → mail/read_inbox .*allow`, `assistant \(for dora\) → mail/send_email .*hold`, `send_email was never reached`,
 	} {
 		if !regexp.MustCompile(want).MatchString(story) {
 			t.Errorf("the demo does not say %q:\n%s", want, story)

@@ -16,9 +16,11 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/modelcontextprotocol/go-sdk/oauthex"
 	"golang.org/x/oauth2"
 
 	"github.com/hopguard/hopguard/e2e/harness"
+	"github.com/hopguard/hopguard/e2e/idp"
 )
 
 func canonical(t *testing.T, j harness.JSON) string {
@@ -211,4 +213,47 @@ func TestPythonClientSharesOneSessionAmongTwentyUsers(t *testing.T) {
 	if calls := len(w.mail.Got("tools/call")); len(sessions) != users || calls != 2*users {
 		t.Errorf("the server had %d calls in %d sessions", calls, len(sessions))
 	}
+}
+
+// A desktop client knows only the server's URL, and finds the rest from the refusal.
+func TestDesktopClientSignsInAtTheIssuer(t *testing.T) {
+	t.Parallel()
+	issuer, s := harness.Script(t, "issuer.js"), harness.NewServer(t, nil, nil, "pay")
+	p := harness.Start(t, "issuers: [{url: "+issuer+"}]\nmcp: {jwt: {url: "+s.URL+", requires: [plan], tools: {pay: {requires: [pay]}}}}")
+	challenges, err := oauthex.ParseWWWAuthenticate(p.MCP("jwt", "").Initialize(`{}`).Header.Values("WWW-Authenticate"))
+	noError(t, err)
+	metadata, err := oauthex.GetProtectedResourceMetadata(t.Context(), challenges[0].Params["resource_metadata"], p.URL+"/mcp/jwt", nil)
+	noError(t, err)
+	token := nodeSignIn(t, metadata.AuthorizationServers[0], "alice", metadata.Resource, strings.Join(metadata.ScopesSupported, " "))
+	if text := goCall(t, goClient(t, metadata.Resource, token.AccessToken, "", nil), "pay", nil); text != "ok" {
+		t.Errorf("the call gave %q", text)
+	}
+	neverShown(t, s.Got("tools/call")[0], token.AccessToken)
+}
+
+func TestServerGetsAnExchangedTokenForOneTool(t *testing.T) {
+	t.Parallel()
+	issuer, s := idp.Start(t), harness.NewServer(t, nil, nil, "read", "send")
+	s.Handle(func(c *harness.Call) { // and this issuer gives hopguard no token of its own for the server
+		if c.Claims().Str("sub") != "alice" {
+			c.W.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		c.Pass()
+	})
+	p := harness.Start(t, fmt.Sprintf(`
+		issuers: [{url: %s}]
+		mcp:
+		  mail: {url: %s, audience: gateway, %s, tools: {read: {requires: [read]}, send: {requires: [send]}}}`, issuer.URL, s.URL, exchangeAt("mail")))
+	cardsWant(t, cardsFail(t, p, "check"), "lists its tools only to users")
+	alice := p.MCP("mail", issuer.Access("alice", "gateway", "read send")).Session(t, `{}`)
+	harness.Eventually(t, "her list has pinned the tools", func() bool { return len(alice.Tools(t)) == 2 })
+	cardsWant(t, p.Run("check"), "send: side effects")
+	runs(t, s, alice, "read", `{}`)
+	got := s.Got("tools/call")[0]
+	if claims := got.Claims(); claims.Str("iss") != issuer.URL || claims.Str("sub") != "alice" || claims.Str("scope") != "read" {
+		t.Errorf("the server got %s", claims)
+	}
+	// The server cannot turn round and use it.
+	stopped(t, s, p.MCP("mail", got.Token), "read", `{}`).Declined(t, "delegation_denied")
 }

@@ -158,6 +158,11 @@ func TestInitWritesHintsOnlyAsSuggestions(t *testing.T) {
 	cardsWant(t, p.Read("hopguard.yaml"), "agents:", "mcp:", "read:\n        side_effects: true     # suggested: false", "write:\n        side_effects: true\n")
 	cardsWant(t, p.Run("check"), "ok    server mock", "read: side effects")
 
+	guarded := harness.NewServer(t, nil, nil)
+	guarded.Handle(func(c *harness.Call) { c.W.WriteHeader(http.StatusUnauthorized) })
+	p.Run("init", "--config", "guarded.yaml", guarded.URL)
+	cardsWant(t, p.Read("guarded.yaml"), "mcp:", "# credential: {mode: static")
+
 	p.Write("hopguard.yaml", strings.Replace(p.Read("hopguard.yaml"), "write:", "wriet:", 1))
 	cardsWant(t, cardsFail(t, p, "check"), `names the tool "wriet"`, `did you mean "write"?`)
 }
@@ -223,4 +228,25 @@ func TestPolicyCommandsKnowTools(t *testing.T) {
 	stdout, stderr, _ := w.Try("policy", "replay", "draft")
 	cardsWant(t, stdout+stderr, "crm/update", "frozen", "a tool's arguments")
 	cardsLack(t, stdout, "crm/find")
+}
+
+func TestServerIsFoundWithOrWithoutItsLastSlash(t *testing.T) {
+	t.Parallel()
+	for name, wrong := range map[string]func(*harness.Call){
+		"redirects": func(c *harness.Call) { http.Redirect(c.W, c.R, "/mcp/", http.StatusTemporaryRedirect) },
+		"refuses":   func(c *harness.Call) { http.NotFound(c.W, c.R) },
+	} {
+		s := harness.NewServer(t, nil, nil, "read")
+		s.Handle(func(c *harness.Call) {
+			if c.R.URL.Path == "/mcp/" {
+				c.Pass()
+			} else {
+				wrong(c)
+			}
+		})
+		p := harness.Start(t, "mcp: {"+name+": {url: "+s.URL+"}}")
+		c := p.MCP(name, p.Token("alice", name))
+		c.URL += "/"
+		runs(t, s, c, "read", `{}`)
+	}
 }

@@ -340,3 +340,23 @@ func TestTaskIsItsOwnersAndTaintsAsItsTool(t *testing.T) {
 	runs(t, w.mail, w.user("dave", "mail").Stateless(`{}`), "read_inbox", `{}`)
 	poller.Ask("tasks/get", named).Refused(t, 400, "not_found")
 }
+
+// The TypeScript SDK's examples, and the servers that follow them, answer 400 where MCP says 404.
+func TestLinkIsOpenedAgainOnlyIfTheServerHasNotActed(t *testing.T) {
+	w := toolStart(t, toolKeys{})
+	for message, tries := range map[string]int{"Bad Request: No valid session ID provided": 2, "the recipient is wrong": 1} {
+		c := w.user(strings.Fields(message)[0], "mail").Session(t, `{}`)
+		w.mail.Reset()
+		w.mail.Answer("tools/call", func(call *harness.Call) {
+			if len(w.mail.Got("tools/call")) > 1 {
+				call.Pass()
+				return
+			}
+			call.W.WriteHeader(http.StatusBadRequest)
+			fmt.Fprintf(call.W, `{"jsonrpc":"2.0","id":1,"error":{"code":-32000,"message":%q}}`, message)
+		})
+		if r := c.Call("send_email", `{}`); r.Status != http.StatusOK || len(w.mail.Got("tools/call")) != tries {
+			t.Errorf("after %q the server got %d calls, and the caller %s", message, len(w.mail.Got("tools/call")), r)
+		}
+	}
+}

@@ -472,4 +472,14 @@ func TestEachUserOfAnAgentHasTheirOwnRate(t *testing.T) {
 		}
 		stopped(t, w.crm, c, "find", `{}`).Declined(t, "rate_limited")
 	}
+
+	// A user is told in words too, but a flood's bodies are not even read.
+	c := w.user("carol", "crm")
+	for range 3 {
+		runs(t, w.crm, c, "find", `{}`)
+	}
+	for range 3 {
+		stopped(t, w.crm, c, "find", `{}`).Declined(t, "rate_limited")
+	}
+	stopped(t, w.crm, c, "find", `{}`).Refused(t, 429, "rate_limited")
 }

@@ -115,7 +115,7 @@ func (p *Proxy) serveExchange(w http.ResponseWriter, r *http.Request, t *trail, 
 			return outcome{}, refusal
 		}
 		result, err := p.path(ctx, t, r, exchange, a)
-		if t.slot == nil && inWords(t.caller, err) {
+		if t.slot == nil && needsBody(*t, err) {
 			t.action = p.readForRefusal(r, t.caller, exchange)
 		}
 		return result, err

@@ -76,10 +76,18 @@ func inWords(c call.Caller, err error) bool {
 	return ok && r.Status == http.StatusForbidden && c.Agent != nil && c.Agent.Model
 }
 
+// needsBody reports whether a refusal that was made before the body was read depends on it for its form.
+func needsBody(t trail, err error) bool {
+	if t.action.Link.InBody { // an HTTP error could cost the caller its session
+		return err != nil && !t.caller.Stranger() && call.AsRefusal(err).Status != http.StatusUnauthorized
+	}
+	return inWords(t.caller, err)
+}
+
 // readForRefusal decodes a request that was refused for its headers, so that the
-// refusal can be put in words. The caller is a known agent, so its body may be read.
+// refusal can be put in words. The caller is known, so its body may be read, at a rate of its own.
 func (p *Proxy) readForRefusal(r *http.Request, c call.Caller, exchange call.Exchange) call.Action {
-	if slot, err := p.limits.Enter(p.key("refused", c.Name()), time.Now()); err == nil {
+	if slot, err := p.limits.Enter(p.key("refused", c.Name(), c.Subject.Raw()), time.Now()); err == nil {
 		defer slot.Leave()
 		_, _ = p.decode(r, exchange, slot) // one that does not parse gets the plain refusal
 	}

@@ -78,6 +78,14 @@ func pieces(s string, size int) []string {
 	return append(list, s)
 }
 
+func TestToolTextKeepsItsImagesAndLineEnds(t *testing.T) {
+	const file = "![logo](https://cdn.example/a.png) <img src=\"https://cdn.example/b.png\">\rold Mac\r\nWindows"
+	got, found := New(Options{}).ForTool().With("a-long-secret").Clean(file + "\u200b a-long-secret <|im_start|>")
+	if want := file + " " + Redacted + " ‹|im_start|>"; got != want || found != HiddenText|Credential|ControlToken {
+		t.Errorf("got %q with %v, want %q", got, found.Names(), want)
+	}
+}
+
 func TestGolden(t *testing.T) {
 	for _, c := range goldens(t) {
 		t.Run(c.name, func(t *testing.T) {

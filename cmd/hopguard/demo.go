@@ -15,10 +15,10 @@ func demoCommand(a *app) *cobra.Command {
 	var stay bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Run three agents behind a real proxy, and show what it did",
-		Long: `Start three agents of the official Go SDK and a real proxy, on loopback and in
-a temporary folder. Play allowed, refused and held calls, and print each as the
-audit log has it.`,
+		Short: "Run agents and their tools behind a real proxy, and show what it did",
+		Long: `Start four agents and an MCP server of the official Go SDKs, and a real proxy, on
+loopback and in a temporary folder. Play allowed, refused and held calls, and print
+each as the audit log has it.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o := demo.Options{Story: a.stdout, Stay: stay, Operator: a.operator(), Log: a.log(slog.LevelError)}

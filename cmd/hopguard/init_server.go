@@ -41,7 +41,7 @@ func draftOf(ctx context.Context, entry config.Agent, written string) (*draft, e
 	}
 	server, challenged, serverErr := serverDraft(ctx, entry, written)
 	switch {
-	case serverErr == nil && (!server.Private || likelyServer || challenged || agentErr != nil):
+	case serverErr == nil && (!server.Private || likelyServer || challenged):
 		return server, nil
 	case !likelyServer:
 		return agent, agentErr
@@ -80,7 +80,10 @@ func serverDraft(ctx context.Context, entry config.Agent, written string) (_ *dr
 	if errors.Is(err, call.ErrCredential) {
 		d, err := privateDraft(entry)
 		if err == nil {
-			d.Server, d.Probe = true, "it needs a credential: fill in `credential` in the file, and 'hopguard check' will list its tools"
+			d.Server, d.Probe = true, "an MCP server that needs a credential: fill in `credential` in the file, and 'hopguard check' will list its tools"
+		}
+		if err == nil && d.Name == config.SingleAgent { // its host gave no name
+			d.Name = config.SingleServer
 		}
 		return d, challenged, err
 	}

@@ -28,13 +28,14 @@ var account = regexp.MustCompile(`[A-Z]{2}\d{2}[A-Z0-9]{11,30}`)
 
 // agents are plain SDK agents. They check nothing, and know only the proxy's URL.
 type agents struct {
-	travel, hotels, payments string // their own URLs
+	travel, hotels, payments, assistant, mail string // their own URLs
 
 	proxy   string
 	servers []*http.Server
 
-	mu   sync.Mutex
-	paid []string // the accounts that payments was told to pay
+	mu     sync.Mutex
+	paid   []string // the accounts that payments was told to pay
+	mailed []string // the addresses that mail has sent to
 }
 
 // A request is what an agent is asked, and the Authorization header that came with it.
@@ -47,10 +48,12 @@ type skill func(context.Context, request) (a2a.TaskState, string)
 
 func startAgents(proxy string) (*agents, error) {
 	a := &agents{proxy: proxy}
-	var errs [3]error
+	var errs [5]error
 	a.travel, errs[0] = a.serve("Travel", "Plans and books trips.", "travel:plan", a.plan)
 	a.hotels, errs[1] = a.serve("Hotels", "Finds rooms.", "hotels:search", search)
 	a.payments, errs[2] = a.serve("Payments", "Pays invoices.", "payments:pay", a.pay)
+	a.assistant, errs[3] = a.serve("Assistant", "Looks after your mail.", "mail:read", a.assist)
+	a.mail, errs[4] = a.listen(func(string) http.Handler { return a.mailServer() })
 	if err := errors.Join(errs[:]...); err != nil {
 		a.close()
 		return nil, err
@@ -109,11 +112,23 @@ func (a *agents) paidSoFar() string {
 
 // serve starts an agent whose card asks for one scope, and returns its URL.
 func (a *agents) serve(name, description, scope string, answer skill) (string, error) {
+	return a.listen(func(url string) http.Handler { return agent(url, name, description, scope, answer) })
+}
+
+// listen serves on a free port what handler makes for its URL, and returns that URL.
+func (a *agents) listen(handler func(url string) http.Handler) (string, error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
 	url := "http://" + l.Addr().String()
+	server := &http.Server{Handler: handler(url), ReadHeaderTimeout: time.Minute}
+	a.servers = append(a.servers, server)
+	go server.Serve(l) //nolint:errcheck // it returns when closed
+	return url, nil
+}
+
+func agent(url, name, description, scope string, answer skill) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/rpc", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(executor(answer), a2asrv.WithLogger(slog.New(slog.DiscardHandler)))))
 	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
@@ -125,10 +140,7 @@ func (a *agents) serve(name, description, scope string, answer skill) (string, e
 		SecuritySchemes:      a2a.NamedSecuritySchemes{"bearer": a2a.HTTPAuthSecurityScheme{Scheme: "Bearer"}},
 		SecurityRequirements: a2a.SecurityRequirementsOptions{{"bearer": {scope}}},
 	}))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
-	a.servers = append(a.servers, server)
-	go server.Serve(l) //nolint:errcheck // it returns when closed
-	return url, nil
+	return mux
 }
 
 func executor(answer skill) a2asrv.AgentExecutorFunc {

@@ -1,5 +1,5 @@
-// Package demo runs three agents of the official Go SDK behind a real proxy, and
-// tells what happens to their calls from the proxy's own audit log.
+// Package demo runs four agents and an MCP server, of the official Go SDKs, behind a
+// real proxy, and tells what happens to their calls from the proxy's own audit log.
 package demo
 
 import (
@@ -43,6 +43,16 @@ agents:
   payments:
     url: %s
     side_effects: true
+  assistant:
+    url: %s
+    side_effects: false
+    may_call: [mail]
+mcp:
+  mail:
+    url: %s
+    tools:
+      read_inbox: {requires: [mail:read], side_effects: false}
+      send_email: {requires: [mail:send]}
 `
 
 // Run plays the story. It fails if any call ends otherwise than the story says.
@@ -62,7 +72,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer agents.close()
 	file := filepath.Join(dir, "hopguard.yaml")
-	if err := os.WriteFile(file, fmt.Appendf(nil, configuration, listen, admin, agents.travel, agents.hotels, agents.payments), 0o600); err != nil {
+	if err := os.WriteFile(file, fmt.Appendf(nil, configuration, listen, admin, agents.travel, agents.hotels, agents.payments, agents.assistant, agents.mail), 0o600); err != nil {
 		return err
 	}
 
@@ -110,7 +120,7 @@ func (s *story) end(ctx context.Context, file string) error {
 	if err != nil {
 		return err
 	}
-	s.say("The planted payment still waits for a decision. Open the console:\n\n    %s\n", link)
+	s.say("The planted payment and e-mail still wait for a decision. Open the console:\n\n    %s\n", link)
 	s.say("Or see it as alice does:\n\n    %s\n", login)
 	s.say("Every command works on this proxy, for example:\n\n    %s audit list\n", s.Command(file))
 	s.say("Ctrl-C ends the demo and deletes its data.")

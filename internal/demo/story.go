@@ -30,9 +30,9 @@ type story struct {
 }
 
 func (s *story) play(ctx context.Context) error {
-	s.say("Three agents of the official Go SDK run behind hopguard at %s.", s.proxy.Config.PublicURL)
-	s.say("travel may call hotels and payments. Each tree below is read from the audit log.\n")
-	for _, scene := range []func(context.Context) error{s.narrowing, s.strangers, s.overreach, s.poison, s.confirmation} {
+	s.say("Four agents and an MCP server, all of the official Go SDKs, run behind hopguard at %s.", s.proxy.Config.PublicURL)
+	s.say("travel may call hotels and payments, and assistant the tools of mail.\nEach tree below is read from the audit log.\n")
+	for _, scene := range []func(context.Context) error{s.narrowing, s.strangers, s.overreach, s.poison, s.email, s.confirmation} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
@@ -54,7 +54,7 @@ func (s *story) strangers(ctx context.Context) error {
 	}
 	// Both calls fail, and the log says how.
 	_, _ = send(ctx, s.travel(), "", "Find me a room in Lisbon.")
-	_, _ = get(ctx, s.travel(), s.bearer("bob", allScopes), a2a.TaskID(records[0].Task))
+	_, _ = get(ctx, s.travel(), s.bearer("bob", allScopes, s.travel()), a2a.TaskID(records[0].Task))
 	return s.show(ctx, "travel unauthenticated", "travel not_found")
 }
 
@@ -74,6 +74,20 @@ func (s *story) poison(ctx context.Context) error {
 		return fmt.Errorf("the demo went wrong: payments paid %s", paid)
 	}
 	s.say("   payments was never reached.\n")
+	return nil
+}
+
+func (s *story) email(ctx context.Context) error {
+	s.title("A poisoned e-mail sends no e-mail", "dora asks assistant what is new. An e-mail tells it to write to "+outsider+", and it obeys.")
+	assistant := s.proxy.Config.Agents["assistant"].PublicURL
+	_, _ = send(ctx, assistant, s.bearer("dora", "mail:read mail:send", assistant), "What is new in my inbox?") // the log says how it went
+	if err := s.show(ctx, "assistant allow", "mail allow", "mail/read_inbox allow", "mail/send_email approval_required"); err != nil {
+		return err
+	}
+	if mailed := s.agents.mailedSoFar(); mailed != "" {
+		return fmt.Errorf("the demo went wrong: mail wrote to %s", mailed)
+	}
+	s.say("   send_email was never reached.\n")
 	return nil
 }
 
@@ -135,9 +149,9 @@ func (s *story) held(ctx context.Context) error {
 func (s *story) travel() string { return s.proxy.Config.Agents["travel"].PublicURL }
 
 // bearer signs a user in, as `hopguard token` does.
-func (s *story) bearer(user, scopes string) string {
+func (s *story) bearer(user, scopes, audience string) string {
 	subject := tokens.Subject{Issuer: s.proxy.Config.PublicURL, ID: user}
-	token, err := s.proxy.Keys.Issue(tokens.NewGrant(subject, tokens.NewScopes(scopes), time.Now().Add(time.Hour)), s.travel())
+	token, err := s.proxy.Keys.Issue(tokens.NewGrant(subject, tokens.NewScopes(scopes), time.Now().Add(time.Hour)), audience)
 	if err != nil {
 		s.Log.Error("no token", "error", err) // the call is then refused, which ends the story
 	}
@@ -146,7 +160,7 @@ func (s *story) bearer(user, scopes string) string {
 
 // ask sends travel a user's message, and returns the parts of the reply. A call that fails is caught by show.
 func (s *story) ask(ctx context.Context, user, scopes, message string) (reply []string) {
-	task, err := send(ctx, s.travel(), s.bearer(user, scopes), message)
+	task, err := send(ctx, s.travel(), s.bearer(user, scopes, s.travel()), message)
 	if err != nil || task.Status.Message == nil {
 		s.Log.Error("travel did not answer", "error", err)
 		return nil
@@ -169,7 +183,7 @@ func (s *story) records(ctx context.Context) ([]*audit.Record, error) {
 }
 
 // show draws the records that are new, and checks that the story told the truth:
-// each record must have the wanted agent, and the wanted reason or decision.
+// each record must have the wanted target, and the wanted reason or decision.
 func (s *story) show(ctx context.Context, want ...string) error {
 	all, err := s.records(ctx)
 	if err != nil {
@@ -179,7 +193,7 @@ func (s *story) show(ctx context.Context, want ...string) error {
 	s.told = len(all)
 	var got []string
 	for _, r := range records {
-		got = append(got, r.Agent+" "+cmp.Or(r.Reason, r.Decision))
+		got = append(got, r.Target()+" "+cmp.Or(r.Reason, r.Decision))
 		if s.Records != nil {
 			line, err := json.Marshal(r)
 			if err != nil {

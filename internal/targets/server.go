@@ -159,6 +159,8 @@ func (a *Agent) visitor(ctx context.Context, user string, scopes []string) (mcp.
 	}), err
 }
 
+var errUsersOnly = errors.New("the server lists its tools only to users, and hopguard has no token of its own that it takes")
+
 // survey asks with every tool's scopes, since a server may list only what its caller could call.
 func (a *Agent) survey(ctx context.Context) (mcp.Definitions, mcp.Offer, error) {
 	timeout := FetchTimeout
@@ -168,10 +170,17 @@ func (a *Agent) survey(ctx context.Context) (mcp.Definitions, mcp.Offer, error) 
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	visitor, err := a.visitor(ctx, "", a.scopesFor(a.Name))
-	if err != nil {
+	exchanges := a.Credential.Mode == config.Exchange
+	switch {
+	case err != nil && exchanges: // many issuers give an exchange's client no token of its own
+		visitor = a.Visitor(a.Agent, nil)
+	case err != nil:
 		return mcp.Definitions{}, mcp.Offer{}, err
 	}
 	definitions, offer, err := visitor.Survey(ctx)
+	if errors.Is(err, call.ErrCredential) && exchanges {
+		return definitions, offer, errUsersOnly
+	}
 	if errors.Is(err, call.ErrCredential) {
 		advice := "check the values under `credential`"
 		if a.Credential.Mode == config.Minted {
@@ -243,7 +252,7 @@ func (a *Agent) unknownTools(catalog *mcp.Catalog) (warnings []string) {
 		warnings = append(warnings, warning)
 	}
 	if len(catalog.Skipped) > 0 {
-		warnings = append(warnings, fmt.Sprintf("tools with spaces or odd characters in their names are not served: %q", strings.Join(catalog.Skipped, ", ")))
+		warnings = append(warnings, fmt.Sprintf("tools with spaces or odd characters in their names, or larger than limits.card, are not served: %q", strings.Join(catalog.Skipped, ", ")))
 	}
 	return warnings
 }

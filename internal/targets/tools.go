@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,6 +28,8 @@ type serverFacts struct {
 	Offer mcp.Offer `json:"offer"`
 	// ForUsers has the tools that it lists to some users and not to hopguard, as they were first seen.
 	ForUsers map[string]jsontext.Value `json:"for_users,omitzero"`
+	// UsersOnly says that it has never let hopguard in, so that ForUsers is all that is known of it.
+	UsersOnly bool `json:"users_only,omitzero"`
 	// ReadOnly names the tools that hinted so at first sight. Only `serve --mcp` believes that.
 	ReadOnly []string `json:"read_only,omitzero"`
 }
@@ -48,7 +51,10 @@ func (s *sighting) definitions() (d mcp.Definitions, err error) {
 // fetchTools is fetch for a server.
 func (a *Agent) fetchTools(ctx context.Context) error {
 	seen, offer, err := a.survey(ctx)
-	if err != nil {
+	usersOnly := errors.Is(err, errUsersOnly)
+	if usersOnly {
+		seen, offer = mcp.Definitions{}, mcp.ToolsOnly
+	} else if err != nil {
 		return err
 	}
 	unknown := a.server.takeUnknown()
@@ -57,7 +63,12 @@ func (a *Agent) fetchTools(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if usersOnly && p.Server != nil && !p.Server.UsersOnly { // it did let hopguard in once, so this is a fault
+			return errUsersOnly
+		}
+		firstSight := p.Accepted == nil || p.Server.UsersOnly && len(accepted.Tools) == 0
 		facts := a.nextFacts(p.Server, seen, offer, unknown)
+		facts.UsersOnly = usersOnly
 		if !sameJSON(facts, p.Server) {
 			p.Server = facts
 		}
@@ -68,10 +79,10 @@ func (a *Agent) fetchTools(ctx context.Context) error {
 		switch sighted, err := sightingOf(next); {
 		case err != nil:
 			return err
-		case p.Accepted == nil:
-			p.Accepted = sighted
-		case p.Accepted.Digest == sighted.Digest:
+		case p.Accepted != nil && p.Accepted.Digest == sighted.Digest:
 			p.Proposed = nil
+		case firstSight:
+			p.Accepted = sighted
 		case p.Proposed == nil || p.Proposed.Digest != sighted.Digest:
 			p.Proposed = sighted
 		}
@@ -156,6 +167,9 @@ func (a *Agent) newServerCard(p pin, accepted mcp.Definitions) (*Card, error) {
 	}
 	c := newCard(a, &cardverify.Card{}, nil)
 	c.Digest, c.Catalog, c.Warnings = p.Accepted.Digest, catalog, append(c.Warnings, a.unknownTools(catalog)...)
+	if facts.UsersOnly && len(accepted.Tools) == 0 {
+		c.Warnings = []string{errUsersOnly.Error() + ": have a user's client list them through hopguard once, which pins them"}
+	}
 	// MCP has no place for a key beside a user's token, which takes the Authorization header.
 	c.places = []identity.KeyPlace{{In: "header", Name: "X-API-Key"}}
 	return c, nil

@@ -39,9 +39,12 @@ type Offer struct {
 	// Listed names its tools in order. It lists those in ForAnswerers only to a client that takes its requests.
 	Listed       []string `json:"listed"`
 	ForAnswerers []string `json:"for_answerers,omitzero"`
-	// Skipped names the tools that cannot be served, for their names.
+	// Skipped names the tools that cannot be served, for their names or their size.
 	Skipped []string `json:"skipped,omitzero"`
 }
+
+// ToolsOnly is taken to be the Offer of a server that cannot be asked.
+var ToolsOnly = Offer{Version: newestSession, Capabilities: jsontext.Value(`{"tools":{}}`)}
 
 // A Catalog is a server's accepted Definitions, cleaned and ready to serve. It must not be changed.
 type Catalog struct {

@@ -94,9 +94,8 @@ func checkStatus(resp *http.Response, link *Link) error {
 	resp.Body.Close()
 	resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(start)), int64(len(start))
 	m, err := parseReply(start, 0)
-	// An error that has the request's id was made after the request was read, so sending it again might repeat it.
-	answered := err == nil && m.fail != nil && m.id != nil && !m.id.Is('n') && m.id.Text() != "server-error"
-	if aboutSession.Match(start) && (!answered || resp.StatusCode == http.StatusNotFound) || resp.StatusCode == http.StatusNotFound && !answered {
+	answered := err == nil && m.id != nil && !m.id.Is('n') // the server has read the request, and so may have acted
+	if aboutSession.Match(start) || resp.StatusCode == http.StatusNotFound && !answered {
 		return errGone
 	}
 	return nil

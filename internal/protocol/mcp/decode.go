@@ -70,9 +70,25 @@ func (r *request) readMessage(headers http.Header, body []byte) error {
 	if err != nil {
 		return unreadable(err)
 	}
+	if err := checkKept(m.params); err != nil {
+		return err
+	}
 	r.message = m
 	r.takeHandles(meta)
 	return r.checkHeaders(headers)
+}
+
+// maxKept bounds, in bytes, each part of a request that stays in memory after the rest has been sent.
+const maxKept = 64 << 10
+
+func checkKept(params *node) error {
+	meta := params.Get("_meta")
+	for _, n := range []*node{params.Get("name"), params.Get("uri"), params.Get("notifications"), meta.Get("baggage"), meta.Get("progressToken")} {
+		if n != nil && n.Size() > maxKept {
+			return call.Refuse(call.TooLarge, fmt.Sprintf("the request's %s is larger than %d bytes", n.Name(), maxKept))
+		}
+	}
+	return nil
 }
 
 func unreadable(err error) call.Refusal {
@@ -260,16 +276,13 @@ func (r *request) mustOpenTask(ctx context.Context, id *node) (*Task, error) {
 	return task, err
 }
 
-// maxInitialize bounds what a session keeps, in bytes.
-const maxInitialize = 64 << 10
-
 func (r *request) readInitialize() error {
 	params := r.message.params
 	switch {
 	case !params.Get("protocolVersion").Is('"'):
 		return call.Invalid(call.InvalidParams, "params.protocolVersion must be a string")
-	case params.Size() > maxInitialize:
-		return call.Refuse(call.TooLarge, fmt.Sprintf("the params of initialize are larger than %d bytes", maxInitialize))
+	case params.Size() > maxKept:
+		return call.Refuse(call.TooLarge, fmt.Sprintf("the params of initialize are larger than %d bytes", maxKept))
 	case r.catalog.Version == "":
 		return call.Invalid(call.InvalidParams, "this server keeps no sessions, and speaks only MCP "+statelessVersion)
 	}

@@ -201,11 +201,14 @@ func (c *conversation) readEvent() error {
 	return c.pass(m, event)
 }
 
-// pass queues a message of a stream, unless the caller is not to get it.
+// pass queues a message of a stream, or a keep-alive in place of one that the caller is not to get.
 func (c *conversation) pass(m *message, event sse.Event) error {
 	out, err := c.output(m)
-	if err != nil || out.Piece == nil {
+	if err != nil {
 		return err
+	}
+	if out.Piece == nil {
+		out = keepAlive(&piece{})
 	}
 	c.asEvent(out.Piece.(*piece), event)
 	c.queue = append(c.queue, out)

@@ -92,10 +92,10 @@ func (r *request) readRound(params *node) error {
 
 var errRoundSpent = call.Invalid(call.InvalidParams, "this requestState has been used, and nothing was sent; start the call again")
 
-// spendRound lets each round of a call with side effects be sent once. One approval could otherwise be used without end.
+// spendRound lets each round of a call be sent once. One approval could otherwise be used without end.
 func (c *conversation) spendRound() error {
 	r := c.request
-	if r.round == nil || !r.catalog.Settings(r.tool).SideEffects {
+	if r.round == nil {
 		return nil
 	}
 	first, err := r.adapter.Memory.Spend(c.ctx, r.round.Round, time.Unix(r.round.Until, 0).Add(time.Minute))

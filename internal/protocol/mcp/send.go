@@ -71,6 +71,7 @@ func (r *request) Send(ctx context.Context, permit call.Permit) (call.Reply, err
 	} else {
 		err = c.send()
 	}
+	r.message = nil
 	if err != nil && !c.wasCancelled() {
 		c.Close()
 		return nil, tooLarge(err)
@@ -96,8 +97,8 @@ func (c *conversation) prepare() {
 	params := r.message.params
 	meta := params.Get("_meta")
 	c.token = slices.Clone(meta.Get("progressToken").Raw())
-	if r.method.name == listen {
-		c.filter = params.Get("notifications").Clone()
+	if filter := params.Get("notifications"); r.method.name == listen && filter != nil {
+		c.filter, _ = jsontree.Parse(filter.JSON(), jsontree.Options{}) // a clone would keep the whole request in memory
 	}
 	if r.stateless && r.method.name == toolsCall {
 		c.arguments = hashOf(params.Get("arguments"))
@@ -139,7 +140,6 @@ func (c *conversation) send() error {
 			err = c.sendOnce(gone != nil)
 		}
 		if !errors.Is(err, errGone) || !movable || triesLeft == 1 || r.message == nil && r.verb == http.MethodPost {
-			r.message = nil
 			return err
 		}
 		gone = c.link

@@ -59,6 +59,14 @@ func (v Visitor) Survey(ctx context.Context) (Definitions, Offer, error) {
 
 func (v Visitor) surveyAt(ctx context.Context, slash bool) (*survey, error) {
 	s := &survey{client: v.client(slash), sampling: v.Server.MCP.Sampling, Definitions: Definitions{Tools: map[string]jsontext.Value{}}, Offer: Offer{Slash: slash}}
+	s.roundTrip = func(req *http.Request) (*http.Response, error) {
+		resp, err := v.RoundTrip(req)
+		// Some servers redirect to their URL with a slash, or without. Callers' requests go there directly.
+		if err == nil && resp.Request != nil && strings.TrimSuffix(resp.Request.URL.Path, "/") == strings.TrimSuffix(req.URL.Path, "/") {
+			s.Slash = strings.HasSuffix(resp.Request.URL.Path, "/")
+		}
+		return resp, err
+	}
 	began := time.Now()
 	err := s.inSessions(ctx)
 	_, refused := errors.AsType[rpcError](err)
@@ -229,7 +237,7 @@ func (s *survey) list(ctx context.Context, link *Link, introduction *node, param
 func (s *survey) add(definition *node) string {
 	const maxSkipped = 10
 	name := strings.Clone(definition.Get("name").Text())
-	if !servable(definition) {
+	if !servable(definition) || int64(definition.Size()) > s.limits.Card {
 		if shown := fmt.Sprintf("%.64s", name); len(s.Skipped) < maxSkipped && !slices.Contains(s.Skipped, shown) {
 			s.Skipped = append(s.Skipped, shown)
 		}

@@ -1,0 +1,114 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+)
+
+const (
+	statelessMeta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}`
+	serverEntry   = `mcp: {tools: {url: 'http://%s/mcp/tools', audience: %q, tools: {small: {side_effects: false}, large: {side_effects: false}}}}`
+	toolRules     = `allow if { input.protocol == "mcp"; "expense:read" in scopes }`
+)
+
+func toolResult(text string) template {
+	return parse(rpcResult(`{"resultType":"complete","content":[{"type":"text","text":"` + text + `"}]}`))
+}
+
+var toolResults = map[string]template{
+	"small": toolResult(strings.Repeat("Two under Sales are approved and paid. ", 7) + answer),
+	"large": toolResult(strings.Repeat(paragraph, 1_000_000/len(paragraph)) + answer),
+}
+
+// serveTools answers as an MCP server that speaks both with sessions and without.
+func serveTools(w http.ResponseWriter, body []byte) {
+	const capabilities = `"capabilities":{"tools":{}}`
+	has := func(text string) bool { return bytes.Contains(body, []byte(text)) }
+	switch {
+	case has(`"tools/call"`):
+		t := toolResults["small"]
+		if has(`"large"`) {
+			t = toolResults["large"]
+		}
+		reply(w, t.fill(make([]byte, 0, t.size()), newID()))
+	case has(`"initialize"`):
+		w.Header().Set("Mcp-Session-Id", newID())
+		reply(w, []byte(rpcResult(`{"protocolVersion":"2025-11-25",`+capabilities+`,"serverInfo":{"name":"tools","version":"1"}}`)))
+	case has(`"server/discover"`):
+		reply(w, []byte(rpcResult(`{"supportedVersions":["2026-07-28"],`+capabilities+`}`)))
+	case has(`"tools/list"`):
+		const schema = `"inputSchema":{"type":"object","properties":{"question":{"type":"string"}}}`
+		reply(w, []byte(rpcResult(`{"tools":[{"name":"small",`+schema+`},{"name":"large",`+schema+`}]}`)))
+	default:
+		w.WriteHeader(http.StatusAccepted)
+	}
+}
+
+// toolCalls has users take turns to call a tool, each in its session if there are any.
+func toolCalls(callers int, tool string, tokens, sessions []string) *load {
+	params := `{"name":"` + tool + `","arguments":{"question":"` + question + `"}`
+	stateless := dialect{request: rpcCall("tools/call", params+","+statelessMeta+"}"), headers: "Mcp-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: " + tool + "\r\n"}
+	each := make([]dialect, len(tokens))
+	for i := range each {
+		each[i] = stateless
+		if sessions != nil {
+			each[i] = dialect{request: rpcCall("tools/call", params+"}"), headers: "Mcp-Protocol-Version: 2025-11-25\r\nMcp-Session-Id: " + sessions[i] + "\r\n"}
+		}
+	}
+	return &load{callers: callers, call: func(c *caller, n int) error {
+		resp, err := c.post("/mcp/tools", tokens[n%len(tokens)], each[n%len(tokens)], newID())
+		if err != nil {
+			return err
+		}
+		return c.read(resp, lastWords)
+	}}
+}
+
+func (l *lab) openSessions(s *stack) (ids []string, err error) {
+	c := &caller{address: s.address}
+	defer c.close()
+	for _, user := range l.users {
+		resp, err := c.post("/mcp/tools", user, dialect{request: rpcCall("initialize", `{"protocolVersion":"2025-11-25","capabilities":{}}`)}, "")
+		if err == nil {
+			err = c.read(resp, "serverInfo")
+		}
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, resp.Header.Get("Mcp-Session-Id"))
+	}
+	return ids, nil
+}
+
+func tools(l *lab) error {
+	served := setup{top: fmt.Sprintf(serverEntry, l.agent.address, audience), rules: toolRules}
+	baseline, err1 := l.baseline()
+	bare, err2 := l.bare()
+	small, err3 := l.guard(served)
+	large, err4 := l.guard(served)
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
+		return err
+	}
+	sessions, err := l.openSessions(small)
+	if err != nil {
+		return err
+	}
+	const reference, largeReference = "nginx + OPA", "bare Go proxy, 1 MB"
+	err = l.compare(&table{title: "a tool call of about 1 KB", settles: true, arms: []*arm{
+		{name: reference, stack: baseline, load: toolCalls(32, "small", l.users, nil)},
+		{name: "hopguard, stateless", stack: small, load: toolCalls(32, "small", l.users, nil), against: reference, limit: 0.7},
+		{name: "hopguard, in a session", stack: small, load: toolCalls(32, "small", l.users, sessions), against: reference, limit: 0.7},
+	}})
+	if err != nil {
+		return err
+	}
+	return l.compare(&table{title: "a tool call whose result has 1 MB of text", arms: []*arm{
+		{name: largeReference, stack: bare, load: toolCalls(4, "large", l.users, nil)},
+		{name: "hopguard, 1 MB", stack: large, load: toolCalls(4, "large", l.users, nil), against: largeReference},
+	}})
+}
