@@ -310,7 +310,7 @@ func FuzzStoredBytes(f *testing.F) {
 				t.Errorf("the index passed off %+v as alice's", r)
 			}
 		}
-		if _, err := log.Edges(time.Time{}); err != nil && !errors.Is(err, errIndex) {
+		if _, err := log.Edges(Filter{}); err != nil && !errors.Is(err, errIndex) {
 			t.Error(err)
 		}
 	})

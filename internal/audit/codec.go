@@ -91,6 +91,8 @@ var (
 	durationField  = numberOf("duration_ms")
 	kindField      = numberOf("kind")
 	protocolField  = numberOf("protocol")
+	toolField      = numberOf("tool")
+	countField     = numberOf("count")
 )
 
 // Encode appends r's fields to b, for HashChain.Append. It first makes them fit for

@@ -21,9 +21,43 @@ type index struct {
 
 // A class is the fields that many calls of a block have in common. It is stored once, and rows give its number.
 type class struct {
-	caller, agent, decision, reason string
-	call, pending                   bool
-	opening                         bool // see row
+	caller, agent, tool, decision, reason string
+	count                                 int
+	call, pending                         bool
+	opening                               bool // see row
+}
+
+// classOf returns the part of r's class that a Filter looks at.
+func classOf(r *Record) class {
+	return class{caller: r.Caller, agent: r.Agent, tool: r.Tool, decision: r.Decision, reason: r.Reason, call: r.IsCall()}
+}
+
+// A class is stored as six strings: caller, agent, decision, reason, kind and pending.
+// The indexes of format 1 must stay as they are, so the fields that it lacked follow
+// the flag in kind, each as in a record and only if it is set.
+var laterClassFields = []protowire.Number{toolField, countField}
+
+func (v values) appendKind(b []byte) []byte {
+	if v.isCall() {
+		b = append(b, callFlag...)
+	}
+	for _, number := range laterClassFields {
+		if len(v[number]) > 0 {
+			b = appendField(b, number, v[number])
+		}
+	}
+	return b
+}
+
+func parseClass(texts []string, later values) (class, bool) {
+	fields, call := strings.CutPrefix(texts[4], callFlag)
+	clear(later)
+	ok := later.read([]byte(fields))
+	return class{
+		caller: texts[0], agent: texts[1], decision: texts[2], reason: texts[3], call: call,
+		pending: texts[5] != "", opening: texts[5] == openingFlag,
+		tool: string(later[toolField]), count: int(toNumber(later[countField])),
+	}, ok
 }
 
 type row struct {
@@ -122,8 +156,8 @@ func (x *Indexer) Add(e *Entry) {
 	if opening {
 		pending = []byte(openingFlag)
 	}
-	class := make([]byte, 0, 256)
-	for _, value := range [...][]byte{v[callerField], v[agentField], v[decisionField], v[reasonField], flag(v.isCall()), pending} {
+	class, kind := make([]byte, 0, 256), v.appendKind(make([]byte, 0, 64))
+	for _, value := range [...][]byte{v[callerField], v[agentField], v[decisionField], v[reasonField], kind, pending} {
 		class = protowire.AppendBytes(class, value)
 	}
 	n, ok := x.numbers[string(class)]
@@ -141,7 +175,10 @@ func (x *Indexer) Add(e *Entry) {
 	})
 }
 
-const openingFlag = "\x02"
+const (
+	callFlag    = "\x01" // no field's tag starts with this byte
+	openingFlag = "\x02"
+)
 
 func flag(set bool) []byte {
 	if set {
@@ -187,8 +224,13 @@ func parseIndex(b []byte) (*index, error) {
 		return nil, errIndex
 	}
 	x := &index{rows: b[n:]}
+	scratch := newValues()
 	for t := range slices.Chunk(texts, 6) {
-		x.classes = append(x.classes, class{t[0], t[1], t[2], t[3], t[4] != "", t[5] != "", t[5] == openingFlag})
+		k, ok := parseClass(t, scratch)
+		if !ok {
+			return nil, errIndex
+		}
+		x.classes = append(x.classes, k)
 	}
 	var r row
 	for i := range x.len() {

@@ -4,6 +4,7 @@
 package audit
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
@@ -100,6 +101,9 @@ type Record struct {
 // or a push notification.
 func (r *Record) IsCall() bool { return r.Kind == KindCall || r.Kind == "" }
 
+// Calls returns how many calls r stands for: one, unless it is of counted refusals.
+func (r *Record) Calls() int { return max(r.Count, 1) }
+
 // Target names the agent or the server that was called, or the tool as SERVER/TOOL.
 func (r *Record) Target() string {
 	if r.Tool == "" {
@@ -132,35 +136,38 @@ func NewID(t time.Time) string {
 	return string(text[:])
 }
 
+// None is what a Filter or an Edge has for a field that is empty in the record,
+// such as the caller of a call that no configured agent made.
+const None = "-"
+
 // A Filter selects the calls that match all of its fields that are set.
 type Filter struct {
-	Subject, Agent, Decision, Reason, Task, Chain, Call string
+	Caller, Agent, Tool, Decision, Reason string // each may be None
+	Subject, Task, Chain, Call            string
 
-	ID    string    // a call, chain or task id
-	Since time.Time // inclusive
-	Until time.Time // exclusive
-	Last  int       // keep only this many, the newest
+	ID        string    // a call, chain or task id
+	OnlyCalls bool      // leave out operators' actions and push notifications
+	Since     time.Time // inclusive
+	Until     time.Time // exclusive
+	Last      int       // keep only this many, the newest
+	First     int       // or else only this many, the oldest
 }
 
-// Match reports whether r passes f. It takes no account of Last.
+// Match reports whether r passes f. It takes no account of Last and First.
 func (f *Filter) Match(r *Record) bool {
-	return wants(f.Subject, r.Subject) && wants(f.Agent, r.Agent) && wants(f.Decision, r.Decision) &&
-		wants(f.Reason, r.Reason) && wants(f.Task, r.Task) && wants(f.Chain, r.Chain) && wants(f.Call, r.Call) &&
+	return f.matchClass(classOf(r)) &&
+		wants(f.Subject, r.Subject) && wants(f.Task, r.Task) && wants(f.Chain, r.Chain) && wants(f.Call, r.Call) &&
 		(wants(f.ID, r.Call) || f.ID == r.Chain || f.ID == r.Task) &&
 		!r.Time.Before(f.Since) && (f.Until.IsZero() || r.Time.Before(f.Until))
 }
 
-func wants(want, got string) bool { return want == "" || want == got }
-
-// An Edge counts the calls from one caller to one agent. Caller is "" for
-// callers that are not configured agents.
-type Edge struct {
-	Caller, Agent          string
-	Allowed, Refused, Held int
+func (f *Filter) matchClass(k class) bool {
+	is := func(want, got string) bool { return wants(want, cmp.Or(got, None)) }
+	return is(f.Caller, k.caller) && is(f.Agent, k.agent) && is(f.Tool, k.tool) && is(f.Decision, k.decision) && is(f.Reason, k.reason) &&
+		(k.call || !f.OnlyCalls)
 }
 
-// Target names what was called, as Record.Target does. An edge is for a whole server.
-func (e Edge) Target() string { return e.Agent }
+func wants(want, got string) bool { return want == "" || want == got }
 
 // A Signer makes a compact JWS with the given "typ" header.
 type Signer interface {

@@ -81,9 +81,11 @@ var errStop = errors.New("enough records")
 func (l *Log) Calls(f Filter) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		var newest []*Record
+		yielded := 0
 		err := l.search(&f, nil, func(r *Record) bool {
 			if f.Last <= 0 {
-				return yield(r, nil)
+				yielded++
+				return yield(r, nil) && yielded != f.First
 			}
 			newest = append(newest, r)
 			return len(newest) < f.Last
@@ -168,8 +170,12 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 	from, to := bounds(f.Since, f.Until)
 	blocks := slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from || b.Oldest >= to || b.Oldest > b.Newest })
 	sign, chunk, enough := int64(1), 4096, recordsAtOnce
+	limit := cmp.Or(f.Last, f.First)
+	if limit > 0 {
+		chunk, enough = min(chunk, limit+8), 1
+	}
 	if f.Last > 0 {
-		sign, chunk, enough = -1, min(chunk, f.Last+8), 1
+		sign = -1
 	}
 	start := func(b Block) int64 { return min(sign*b.Oldest, sign*b.Newest) }
 	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(start(a), start(b)) })
@@ -179,7 +185,7 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 	var open []*scan
 	var waiting [][]row
 	count := 0 // of the rows in waiting
-	indexes := loader{log: l, blocks: blocks, brief: f.Last > 0}
+	indexes := loader{log: l, blocks: blocks, brief: limit > 0}
 	for i, b := range blocks {
 		x, err := indexes.load(i)
 		if err != nil {
@@ -227,7 +233,7 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 func (x *index) match(f *Filter, from, to int64) []row {
 	classes := make([]bool, len(x.classes))
 	for i, k := range x.classes {
-		classes[i] = wants(f.Agent, k.agent) && wants(f.Decision, k.decision) && wants(f.Reason, k.reason)
+		classes[i] = f.matchClass(k)
 	}
 	subject, task, chain, call := shortFingerprint(f.Subject), shortFingerprint(f.Task), shortFingerprint(f.Chain), fingerprint(f.Call)
 	id, shortID := fingerprint(f.ID), shortFingerprint(f.ID)
@@ -313,72 +319,4 @@ func (l *Log) fetch(rows []row, f *Filter, yield func(*Record) bool) error {
 		}
 	}
 	return nil
-}
-
-// Edges counts the calls since a time by caller and agent, from the indexes alone.
-func (l *Log) Edges(since time.Time) ([]Edge, error) {
-	from, _ := bounds(since, time.Time{})
-	type call struct {
-		time int64
-		id   uint32
-	}
-	counts := map[class]int{}
-	pending := map[call]class{} // calls that are open or held; a later block may have their outcome
-	newestPending := int64(math.MinInt64)
-	indexes := loader{log: l, blocks: slices.DeleteFunc(slices.Clone(l.Blocks), func(b Block) bool { return b.Newest < from })}
-	previous := []*scan{{index: &index{}}}
-	for n := range indexes.blocks {
-		x, err := indexes.load(n)
-		if err != nil {
-			return nil, err
-		}
-		totals := make([]int, len(x.classes))
-		var r row
-		for i, overlap := 0, newestPending; i < x.len(); i++ {
-			x.read(i, &r)
-			if r.time < from || r.opening && superseded(r, previous) { // its chain was signed after that of its outcome
-				continue
-			}
-			if r.time <= overlap {
-				delete(pending, call{r.time, r.call})
-			}
-			if k := &x.classes[r.class]; k.pending || k.decision == Hold {
-				pending[call{r.time, r.call}] = *k
-				newestPending = max(newestPending, r.time)
-			} else {
-				totals[r.class]++
-			}
-		}
-		for i, n := range totals {
-			counts[x.classes[i]] += n
-		}
-		previous[0].index = x
-	}
-	for _, k := range pending {
-		counts[k]++
-	}
-	return edges(counts), nil
-}
-
-func edges(counts map[class]int) []Edge {
-	byPair := map[[2]string]Edge{}
-	for k, n := range counts {
-		if n == 0 || !k.call || k.agent == "" {
-			continue
-		}
-		e := byPair[[2]string{k.caller, k.agent}]
-		e.Caller, e.Agent = k.caller, k.agent
-		switch k.decision {
-		case Allow:
-			e.Allowed += n
-		case Hold:
-			e.Held += n
-		default:
-			e.Refused += n
-		}
-		byPair[[2]string{k.caller, k.agent}] = e
-	}
-	return slices.SortedFunc(maps.Values(byPair), func(a, b Edge) int {
-		return cmp.Or(cmp.Compare(a.Caller, b.Caller), cmp.Compare(a.Agent, b.Agent))
-	})
 }

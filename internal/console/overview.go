@@ -14,7 +14,7 @@ func calls(e audit.Edge) int { return e.Allowed + e.Refused + e.Held }
 
 func (c *console) overview(v *visit) error {
 	since := v.window("24h")
-	edges, err := c.Store.Edges(v.Context(), since.start())
+	edges, err := c.Store.Edges(v.Context(), audit.Filter{Since: since.start()})
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (c *console) overview(v *visit) error {
 		total.Allowed += e.Allowed
 		total.Refused += e.Refused
 		total.Held += e.Held
-		if len(drawn) < drawnEdges && e.Agent != "" && e.Agent != e.Caller {
+		if len(drawn) < drawnEdges && e.Agent != audit.None && e.Agent != e.Caller {
 			drawn = append(drawn, e)
 		}
 	}

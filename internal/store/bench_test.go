@@ -155,7 +155,7 @@ func benchmarkLog(b *testing.B, o store.Options) {
 		return len(records), err
 	})
 	measure("edges", "edges", func() (int, error) {
-		edges, err := s.Edges(ctx, time.Time{})
+		edges, err := s.Edges(ctx, audit.Filter{})
 		return len(edges), err
 	})
 

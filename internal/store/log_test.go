@@ -2,9 +2,11 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -110,7 +112,7 @@ func TestSearchMatchesAScan(t *testing.T) {
 				r := &audit.Record{
 					Call: fmt.Sprint("call", i), Chain: fmt.Sprint("chain", i/20), Time: start.Add(time.Duration(i*1000+rng.IntN(9)*1000_000) * time.Microsecond / 100),
 					Subject: pick("alice", "bob", "carol"), Caller: pick("", "a"), Agent: pick("a", "b"), Operation: pick("SendMessage", "GetTask", "Revoke"), Decision: audit.Allow,
-					Kind: pick(audit.KindCall, audit.KindCall, audit.KindAction),
+					Kind: pick(audit.KindCall, audit.KindCall, audit.KindAction), Tool: pick("", "", "read", "send"), Count: rng.IntN(3) * rng.IntN(200),
 				}
 				check(t, writers[len(calls)%2].Commit(ctx, Change{Record: r}))
 				running, calls = append(running, len(calls)), append(calls, r)
@@ -123,11 +125,12 @@ func TestSearchMatchesAScan(t *testing.T) {
 		someTime := func() time.Time {
 			return []time.Time{{}, {}, calls[rng.IntN(len(calls))].Time}[rng.IntN(3)]
 		}
-		for range 100 {
+		for range 300 {
 			f := audit.Filter{
 				Subject: pick("", "", "alice"), Agent: pick("", "", "b"), Decision: pick("", audit.Allow, audit.Deny), Reason: pick("", "", "", "upstream_failed"),
 				Task: pick("", "", "", "t1"), Chain: pick("", "", "", "", "chain7"), ID: pick("", "", "", "", "", "t2", "chain9", calls[9].Call),
-				Since: someTime(), Until: someTime(), Last: []int{0, 0, 1, 30}[rng.IntN(4)],
+				Since: someTime(), Until: someTime(), Last: []int{0, 0, 1, 30}[rng.IntN(4)], First: []int{0, 0, 1, 30}[rng.IntN(4)],
+				Caller: pick("", "", "a", audit.None), Tool: pick("", "", "read", audit.None), OnlyCalls: rng.IntN(3) == 0,
 			}
 			var want []*audit.Record
 			for _, r := range calls {
@@ -135,8 +138,19 @@ func TestSearchMatchesAScan(t *testing.T) {
 					want = append(want, r)
 				}
 			}
+			if f.Countable() {
+				got := map[[3]string]audit.Counts{}
+				for _, e := range must(writers[0].Edges(ctx, f)) {
+					got[[3]string{e.Caller, e.Agent, e.Tool}] = e.Counts
+				}
+				if !maps.Equal(got, countByHand(want)) {
+					t.Fatalf("%+v: counted %v, want %v", f, got, countByHand(want))
+				}
+			}
 			if f.Last > 0 {
 				want = want[max(0, len(want)-f.Last):]
+			} else if f.First > 0 {
+				want = want[:min(f.First, len(want))]
 			}
 			if got := list(t, writers[1], f); !reflect.DeepEqual(got, want) {
 				t.Fatalf("%+v: got %d calls, want %d", f, len(got), len(want))
@@ -155,20 +169,42 @@ func TestSearchMatchesAScan(t *testing.T) {
 				t.Errorf("the chains of %s have %d calls, want %d", id, len(got), len(want))
 			}
 		}
-		for _, since := range []time.Time{{}, calls[150].Time} {
-			want := []audit.Edge{{Agent: "a"}, {Agent: "b"}, {Caller: "a", Agent: "a"}, {Caller: "a", Agent: "b"}}
-			for _, r := range calls {
-				if e := &want[2*len(r.Caller)+int(r.Agent[0]-'a')]; r.IsCall() && !r.Time.Before(since) {
-					*map[string]*int{audit.Allow: &e.Allowed, audit.Deny: &e.Refused, audit.Hold: &e.Held}[r.Decision]++
-				}
-			}
-			if got := must(writers[0].Edges(ctx, since)); !slices.Equal(got, want) {
-				t.Errorf("edges %+v, want %+v", got, want)
-			}
-		}
 		must(verify(writers[0], ""))
 		if report := must(verifyExport(writers[0])); report.Records != 600 || report.Writers != 2 {
 			t.Errorf("verified %+v", report)
+		}
+	})
+}
+
+func countByHand(calls []*audit.Record) map[[3]string]audit.Counts {
+	counts := map[[3]string]audit.Counts{}
+	for _, r := range calls {
+		if !r.IsCall() {
+			continue
+		}
+		names, n := [3]string{cmp.Or(r.Caller, audit.None), r.Agent, cmp.Or(r.Tool, audit.None)}, r.Calls()
+		counts[names] = counts[names].Plus(map[string]audit.Counts{audit.Allow: {Allowed: n}, audit.Deny: {Refused: n}, audit.Hold: {Held: n}}[r.Decision])
+	}
+	return counts
+}
+
+func TestAFilterSelectsByCallerAndTool(t *testing.T) {
+	both(t, func(t *testing.T, o Options) {
+		s := openLog(t, o, 2)
+		for _, r := range []audit.Record{{Call: "a"}, {Call: "b", Caller: "travel"}, {Call: "c", Caller: "travel", Tool: "send"}, {Call: "d", Kind: audit.KindAction}} {
+			check(t, s.Commit(ctx, Change{Record: &r}))
+		}
+		check(t, s.Checkpoint(ctx))
+		for want, f := range map[string]audit.Filter{
+			"bc": {Caller: "travel"}, "c": {Tool: "send"}, "b": {Caller: "travel", Tool: audit.None}, "ad": {Caller: audit.None}, "abc": {OnlyCalls: true},
+		} {
+			got := ""
+			for _, r := range list(t, s, f) {
+				got += r.Call
+			}
+			if got != want {
+				t.Errorf("%+v found %q, want %q", f, got, want)
+			}
 		}
 	})
 }
@@ -455,7 +491,7 @@ func lastRecordInTwoChains(blockSize int) func(*testing.T, Options) {
 		wantLast()
 		check(t, s.Checkpoint(ctx))
 		wantLast()
-		if edges := must(s.Edges(ctx, time.Time{})); len(edges) != 1 || edges[0].Allowed != 1 {
+		if edges := must(s.Edges(ctx, audit.Filter{Agent: "bank"})); len(edges) != 1 || edges[0].Allowed != 1 {
 			t.Errorf("in blocks of %d, counted %+v", blockSize, edges)
 		}
 		must(verify(s, ""))

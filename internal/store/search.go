@@ -34,13 +34,13 @@ func (s *Store) Chains(ctx context.Context, id string) ([]*audit.Record, error) 
 	return log.Chains(id)
 }
 
-// Edges counts the calls since a time, by caller and agent.
-func (s *Store) Edges(ctx context.Context, since time.Time) ([]audit.Edge, error) {
+// Edges counts the calls that match f, by caller, agent and tool. f must be Countable.
+func (s *Store) Edges(ctx context.Context, f audit.Filter) ([]audit.Edge, error) {
 	log, err := s.currentLog(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return log.Edges(since)
+	return log.Edges(f)
 }
 
 func (s *Store) currentLog(ctx context.Context) (log *audit.Log, err error) {
