@@ -71,7 +71,7 @@ func (l *lab) build(chosen []scenario) error {
 		}
 	}
 	var err error
-	if l.hopguard, err = filepath.Abs(l.hopguard); err != nil || !slices.ContainsFunc(chosen, func(s scenario) bool { return s.name == "call" }) {
+	if l.hopguard, err = filepath.Abs(l.hopguard); err != nil || !slices.ContainsFunc(chosen, func(s scenario) bool { return s.name == "call" || s.name == "tool" }) {
 		return err
 	}
 	const module = "github.com/open-policy-agent/opa"
