@@ -183,6 +183,27 @@ func TestTypeScriptClientsAndTheFilesystemServer(t *testing.T) {
 	}
 }
 
+func TestTaskOfTheReferenceServerTaints(t *testing.T) {
+	t.Parallel()
+	js := harness.JSDir(t)
+	// On HTTP this server would listen on every interface. The hidden tool fetches from the internet.
+	p := harness.New(t).Configure(`
+		mcp:
+		  all:
+		    command: [node, ` + js + `/node_modules/@modelcontextprotocol/server-everything/dist/index.js, stdio]
+		    unconfined: true
+		    tools: {simulate-research-query: {side_effects: false}, gzip-file-as-resource: {hidden: true}}`).Start()
+	out := peer(t, "node", js+"/mcp-client.js", "1", p.URL+"/mcp/all", p.Token("alice", "all"),
+		`[{"name":"simulate-research-query","arguments":{"topic":"otters"},"asTask":true},{"name":"echo","arguments":{"message":"hello"}}]`)
+	report := out.Get("results.0")
+	if !strings.Contains(report.Str("content.0.text"), "Research Report: otters") || report.Meta("io.github.hopguard/trust").Str("source") != "all/simulate-research-query" {
+		t.Errorf("the task's result is %s", report)
+	}
+	if out.Get("results.1").Meta("io.github.hopguard/hold") == "" {
+		t.Errorf("the next call was not held: %s", out.Get("results.1"))
+	}
+}
+
 func TestPythonClientSharesOneSessionAmongTwentyUsers(t *testing.T) {
 	python := harness.Conda(t, "python")
 	w := toolStart(t, toolKeys{})

@@ -64,9 +64,9 @@ func rootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "hopguard",
 		Short: "Guard calls to and between A2A agents",
-		Long: `hopguard is a reverse proxy for A2A agents. It verifies their cards, checks
-their callers, narrows authority at every hop, treats what they say as
-untrusted, and keeps a record that shows tampering.`,
+		Long: `hopguard is a reverse proxy for A2A agents and MCP servers. It pins their cards
+and tools, checks their callers, narrows authority at every hop, treats what
+they say as untrusted, and keeps a record that shows tampering.`,
 		Example: `  hopguard demo
   hopguard serve --agent http://localhost:9999`,
 		Version:       buildVersion(),

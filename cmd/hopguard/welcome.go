@@ -35,7 +35,7 @@ func (a *app) welcome(r server.Running) error {
 	if cfg.Single {
 		g, text = g.single(cfg, r.Agents.All()[0])
 	}
-	if !cfg.Single && len(cfg.Agents) > len(cfg.MCP) {
+	if !cfg.Single && slices.ContainsFunc(r.Agents.All(), func(a *targets.Agent) bool { return a.URL != "" && a.MCP == nil }) {
 		text += fmt.Sprintf("hopguard serves each agent at %s/agents/NAME/\n", cfg.PublicURL)
 	}
 	if !cfg.Single && len(cfg.MCP) > 0 {

@@ -17,9 +17,16 @@ await client.connect(transport);
 const { tools } = await client.listTools(); // from now on the client checks each result against its outputSchema
 await rootsAsked;
 
+async function callAsTask(call) {
+  for await (const step of client.experimental.tasks.callToolStream(call, undefined, { task: { ttl: 60000 } })) {
+    if (step.type === 'error') throw step.error;
+    if (step.type === 'result') return step.result;
+  }
+}
+
 const results = [];
-for (const { until, ...call } of JSON.parse(calls)) {
-  let result = await client.callTool(call);
+for (const { until, asTask, ...call } of JSON.parse(calls)) {
+  let result = await (asTask ? callAsTask(call) : client.callTool(call));
   while (until && !JSON.stringify(result).includes(until)) {
     await new Promise((resolve) => setTimeout(resolve, 50));
     result = await client.callTool(call);
