@@ -41,7 +41,7 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 	if err != nil {
 		return outcome{}, err
 	}
-	t.caller, err = p.link(ctx, *t)
+	t.caller, err = p.join(ctx, *t)
 	if err := cmp.Or(decodeErr, err); err != nil {
 		return outcome{}, err
 	}

@@ -78,7 +78,7 @@ func inWords(c call.Caller, err error) bool {
 
 // needsBody reports whether a refusal that was made before the body was read depends on it for its form.
 func needsBody(t trail, err error) bool {
-	if t.action.Link.InBody { // an HTTP error could cost the caller its session
+	if t.action.Join.InBody { // an HTTP error could cost the caller its session
 		return err != nil && !t.caller.Stranger() && call.AsRefusal(err).Status != http.StatusUnauthorized
 	}
 	return inWords(t.caller, err)

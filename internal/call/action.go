@@ -58,7 +58,7 @@ type Action struct {
 	// same arguments. It is not held again. Its adapter sees to it that each round is sent once.
 	Continues bool
 
-	Link     Link
+	Join     Join
 	Patience Patience
 
 	Names Names
@@ -69,8 +69,8 @@ type Action struct {
 	Body         Body     // nil unless the request Acts
 }
 
-// A Link is how a request says whom it is for.
-type Link struct {
+// A Join is how a request says which chain it joins.
+type Join struct {
 	// InBody says that the body may name the chain, so that this is settled after decoding.
 	InBody bool
 	Need   Need

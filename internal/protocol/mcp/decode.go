@@ -127,7 +127,7 @@ func (r *request) readMethod(m *message) error {
 		r.method = methods[respond]
 	case m.method == discover && !r.catalog.Stateless:
 		// An error with none of the new revision's codes makes a client fall back to initialize.
-		r.method, r.link.Need = found, found.need
+		r.method, r.join.Need = found, found.need
 		return invalid(codeNoMethod, http.StatusBadRequest, "this server does not speak MCP "+statelessVersion+"; open a session with initialize")
 	case !found.onTheWire() || found.era&needed == 0:
 		return invalid(codeNoMethod, r.statusOf(codeNoMethod), "the method is not one that hopguard serves in this version of MCP")
@@ -137,7 +137,7 @@ func (r *request) readMethod(m *message) error {
 	default:
 		r.method = found
 	}
-	r.link.Need = r.method.need
+	r.join.Need = r.method.need
 	return nil
 }
 
@@ -161,7 +161,7 @@ func (r *request) takeHandles(meta *node) {
 		return
 	}
 	members := []string{strings.Clone(baggage.Text())}
-	r.link.Handles, _ = identity.SplitBaggage(members)
+	r.join.Handles, _ = identity.SplitBaggage(members)
 	if others := identity.Baggage("", members); others != "" {
 		meta.Set(text("baggage", others))
 	}
@@ -170,7 +170,7 @@ func (r *request) takeHandles(meta *node) {
 // joinSession finds the session that the request names. A POST that names none is
 // served too, as a server that keeps no sessions would serve it.
 func (r *request) joinSession(ctx context.Context, headers http.Header) (err error) {
-	r.link.Need = r.method.need
+	r.join.Need = r.method.need
 	named := headers.Get(sessionHeader)
 	switch {
 	case r.verb == http.MethodGet && (named == "" || r.stateless):
@@ -187,9 +187,9 @@ func (r *request) joinSession(ctx context.Context, headers http.Header) (err err
 		if r.session == nil {
 			return call.ErrNoSession
 		}
-		r.link.Frozen = slices.ContainsFunc(r.header, func(handle string) bool { return slices.Contains(r.session.Handles, r.handleKey(handle)) })
+		r.join.Frozen = slices.ContainsFunc(r.header, func(handle string) bool { return slices.Contains(r.session.Handles, r.handleKey(handle)) })
 	}
-	r.handles = r.link.Handles
+	r.handles = r.join.Handles
 	if len(r.handles) == 0 {
 		r.handles = r.header
 	}
@@ -253,7 +253,7 @@ func (r *request) readByMethod(ctx context.Context, headers http.Header) error {
 			return unreadable(err)
 		}
 		for id := range params.Get("notifications").Get("taskIds").Children() {
-			r.link.Need = call.NeedsChain
+			r.join.Need = call.NeedsChain
 			if _, err := r.mustOpenTask(ctx, id); err != nil {
 				return err
 			}
@@ -317,7 +317,7 @@ func (r *request) readToolCall(headers http.Header) error {
 func (r *request) readResponse(ctx context.Context) error {
 	m := r.message
 	if strings.HasPrefix(m.id.Text(), ownRequestPrefix) {
-		r.link.Need = call.IgnoresChain
+		r.join.Need = call.IgnoresChain
 		return nil
 	}
 	id, err := r.open(requestID, m.id.Text())
@@ -350,5 +350,5 @@ func (r *request) readLastEvent(sealed string) error {
 // follow makes the request one of the chain, and about the tool, of an earlier one.
 func (r *request) follow(id issued) {
 	r.tool, r.handles = id.Tool, id.Handles
-	r.link.Need, r.link.Handles, r.link.Frozen = call.NeedsChain, id.Handles, false
+	r.join.Need, r.join.Handles, r.join.Frozen = call.NeedsChain, id.Handles, false
 }

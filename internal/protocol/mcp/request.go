@@ -34,7 +34,7 @@ type request struct {
 	stateless bool
 	session   *Session // nil if it names none
 
-	link    call.Link
+	join    call.Join
 	header  []string // the handles in the baggage header
 	handles []string // those by which a follow-up joins the same chain
 
@@ -60,9 +60,9 @@ func (r *request) Action() call.Action {
 	a := call.Action{
 		Protocol: Protocol, Binding: "Streamable HTTP", Operation: r.method.name, Tool: r.tool, Effect: effect,
 		LeavingCancels: r.stateless && !r.unattended, Continues: r.round != nil,
-		Link: r.link, Patience: r.patience, Names: call.Names{Issued: r.owners},
+		Join: r.join, Patience: r.patience, Names: call.Names{Issued: r.owners},
 	}
-	a.Link.InBody, a.Patience.Answer = true, answerPatience
+	a.Join.InBody, a.Patience.Answer = true, answerPatience
 	a.Streams = r.method.name == openStream || r.method.name == listen
 	a.Listens = a.Streams && r.id == nil || r.method.name == listen
 	if r.server != nil {

@@ -13,9 +13,9 @@ import (
 // This file settles whom a call is for where its body has a say, as on a session that an agent shares among its users.
 
 // unsettled reports whether identify has left open whom an agent's call is for.
-func unsettled(c call.Caller, action call.Action) bool { return action.Link.InBody && c.Agent != nil }
+func unsettled(c call.Caller, action call.Action) bool { return action.Join.InBody && c.Agent != nil }
 
-// enter lets a call in against its share. One that is unsettled pays in link, or all of an agent's users would share one rate.
+// enter lets a call in against its share. One that is unsettled pays in join, or all of an agent's users would share one rate.
 func (p *Proxy) enter(r *http.Request, t trail) (*limits.Slot, error) {
 	if unsettled(t.caller, t.action) {
 		return p.limits.EnterUnpaid(p.key("reading", t.caller.Name())), nil
@@ -23,14 +23,14 @@ func (p *Proxy) enter(r *http.Request, t trail) (*limits.Slot, error) {
 	return p.limits.Enter(p.shareOf(r, t.caller), t.time)
 }
 
-// link returns the caller with the chain that its request names.
-func (p *Proxy) link(ctx context.Context, t trail) (call.Caller, error) {
-	c, link := t.caller, t.action.Link
-	if !unsettled(c, t.action) && len(link.Handles) == 0 {
+// join returns the caller with the chain that its request names.
+func (p *Proxy) join(ctx context.Context, t trail) (call.Caller, error) {
+	c, join := t.caller, t.action.Join
+	if !unsettled(c, t.action) && len(join.Handles) == 0 {
 		return c, nil
 	}
 	header, _ := identity.SplitBaggage(t.headers["Baggage"])
-	c, err := p.identifier.ForWhomLate(ctx, c, link, header, t.time)
+	c, err := p.identifier.ForWhomLate(ctx, c, join, header, t.time)
 	if err == nil {
 		err = admit(c, t.target)
 	}
@@ -38,7 +38,7 @@ func (p *Proxy) link(ctx context.Context, t trail) (call.Caller, error) {
 		return c, err
 	}
 	standing := c.Agent != nil && c.Ticket == nil && !c.ShowsUser()
-	if standing && link.Need != call.NeedsChain && meetsCard(c, t.target, "", c.Grant.Scopes()) != nil {
+	if standing && join.Need != call.NeedsChain && meetsCard(c, t.target, "", c.Grant.Scopes()) != nil {
 		c, err = p.identifier.Alone(ctx, c, t.time) // its standing scopes are for something else
 	}
 	if err != nil || t.slot.Paid() {
@@ -53,7 +53,7 @@ func (p *Proxy) loadOrAlone(ctx context.Context, t trail) (loaded, error) {
 	facts, err := p.load(ctx, t.caller, t.target, t.action)
 	r, _ := errors.AsType[call.Refusal](err)
 	byToken := t.caller.Token != nil && t.caller.Token.Hop != nil
-	if r.Reason != call.AuthorityEnded || t.action.Link.Need == call.NeedsChain || byToken {
+	if r.Reason != call.AuthorityEnded || t.action.Join.Need == call.NeedsChain || byToken {
 		return facts, err
 	}
 	alone, err := p.identifier.Alone(ctx, t.caller, t.time)

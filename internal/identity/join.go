@@ -17,38 +17,38 @@ var (
 
 // ForWhomLate is ForWhom for a request whose body has a say. c is as Who returned
 // it, and header has the handles in the baggage header.
-func (id *Identifier) ForWhomLate(ctx context.Context, c call.Caller, link call.Link, header []string, now time.Time) (call.Caller, error) {
-	handles, err := id.handlesOf(c, link, header)
-	mayBeAlone := link.Need != call.NeedsChain && c.Agent != nil
+func (id *Identifier) ForWhomLate(ctx context.Context, c call.Caller, join call.Join, header []string, now time.Time) (call.Caller, error) {
+	handles, err := id.handlesOf(c, join, header)
+	mayBeAlone := join.Need != call.NeedsChain && c.Agent != nil
 	if err != nil && !mayBeAlone {
 		return c, err
 	}
 	// An agent that is called lists tools for all its users. Its standing scopes say nothing about theirs.
-	if link.Need == call.IgnoresChain && c.Agent != nil && c.Agent.URL != "" && c.Ticket == nil && !c.ShowsUser() {
+	if join.Need == call.IgnoresChain && c.Agent != nil && c.Agent.URL != "" && c.Ticket == nil && !c.ShowsUser() {
 		return id.Alone(ctx, c, now)
 	}
-	linked, err := id.ForWhom(ctx, c, handles, now)
+	joined, err := id.ForWhom(ctx, c, handles, now)
 	if r, _ := errors.AsType[call.Refusal](err); mayBeAlone && r.Message == errNoChain.Message {
 		return id.Alone(ctx, c, now)
 	}
-	return linked, err
+	return joined, err
 }
 
 // handlesOf returns the handles that may be believed.
-func (id *Identifier) handlesOf(c call.Caller, link call.Link, header []string) ([]string, error) {
+func (id *Identifier) handlesOf(c call.Caller, join call.Join, header []string) ([]string, error) {
 	switch {
-	case link.Need == call.IgnoresChain && c.Agent != nil:
+	case join.Need == call.IgnoresChain && c.Agent != nil:
 		return nil, nil
 	case c.Ticket != nil:
-		for _, handle := range link.Handles {
+		for _, handle := range join.Handles {
 			if t := id.Open(handle); t != nil && t.ID != c.Ticket.ID {
 				return nil, errTwoChains
 			}
 		}
 		return nil, nil
-	case len(link.Handles) > 0:
-		return link.Handles, nil
-	case link.Frozen && c.Agent != nil && !c.Agent.OwnSessions:
+	case len(join.Handles) > 0:
+		return join.Handles, nil
+	case join.Frozen && c.Agent != nil && !c.Agent.OwnSessions:
 		// Some clients send, for ever, the headers that they opened the session with.
 		// Believed, that would run each user's calls on the first user's grant.
 		return nil, errFrozen
