@@ -56,7 +56,7 @@ type Decision struct {
 // Confirmed returns the decision as it stands once the user has agreed. d may be shared, so it is not changed.
 func (d *Decision) Confirmed() *Decision {
 	confirmed := *d
-	confirmed.Confirm = nil
+	confirmed.Confirm, confirmed.OwnConfirm = nil, nil
 	return &confirmed
 }
 

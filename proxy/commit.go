@@ -38,7 +38,7 @@ func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) 
 
 // storeCall stores what effects returned. The record of a call that spends goes with its charge, and comes last.
 func (p *Proxy) storeCall(ctx context.Context, t trail, facts *call.Facts, change store.Change) error {
-	if !t.verdict.use.Charges() {
+	if !t.verdict.use.Reserves() {
 		return p.store(ctx, facts, change)
 	}
 	record := change.Record
@@ -46,17 +46,17 @@ func (p *Proxy) storeCall(ctx context.Context, t trail, facts *call.Facts, chang
 	if err := p.store(ctx, facts, change); err != nil {
 		return err
 	}
-	err := p.mandates.Charge(context.WithoutCancel(ctx), t.verdict.use, record)
+	err := p.commerce.Reserve(context.WithoutCancel(ctx), t.verdict.use, record)
 	if err != nil { // a commit whose answer was lost may have been stored
-		p.refund(ctx, t)
+		p.endUse(ctx, t, false)
 	}
 	return err
 }
 
-// refund gives back what a call was charged, once it is certain that its target did not act on it.
-func (p *Proxy) refund(ctx context.Context, t trail) {
-	if err := p.mandates.Refund(context.WithoutCancel(ctx), t.verdict.use, t.id); err != nil {
-		p.Log.Warn("a call that was not sent may stay charged to its mandate", "call", t.id, "error", err)
+// endUse frees the checkout of a call that is over. Unless its target may have acted, it also gives back what the call was charged.
+func (p *Proxy) endUse(ctx context.Context, t trail, mayHaveActed bool) {
+	if err := p.commerce.End(context.WithoutCancel(ctx), t.verdict.use, t.id, mayHaveActed); err != nil {
+		p.Log.Warn("a call's mandate may stay charged, or its checkout busy", "call", t.id, "error", err)
 	}
 }
 

@@ -27,7 +27,7 @@ type verdict struct {
 	taint   []string
 	derived []call.Derived
 
-	use commerce.Use // of its mandates
+	use commerce.Use // of its mandates, or of its checkout
 
 	policy   string         // its digest
 	claims   jsontext.Value // that it reads
@@ -40,6 +40,8 @@ type verdict struct {
 	match     approvals.Match
 	// hold answers for the call, which names or repeats it.
 	hold *approvals.Hold
+	// replaces is the hold that this request was approved under, if its checkout has changed since.
+	replaces *approvals.Hold
 }
 
 // held reports whether the call must wait for a person, or is about a request that had to.
@@ -79,9 +81,9 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	dropped := authority.Dropped(v.Task, f.Facts)
 	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.delegates(), in.time)
 
-	var badMandate error
+	var cannotSpend error
 	if v.hold == nil { // else nothing is sent, and the hold's own sending may have used the mandate up
-		v.use, badMandate = f.mandates.Check(v.Task, f.Facts, in.time)
+		v.use, cannotSpend = f.commerce.Check(v.Task, f.Facts, in.time)
 	}
 
 	engine := p.Policy()
@@ -96,7 +98,7 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	}
 	dropped = dropped.Union(tokens.NewScopes(v.decision.DropScopes...))
 	v.grant = v.grant.Narrow(v.grant.Scopes().Without(dropped), v.grant.Expiry())
-	if err := cmp.Or(p.enforce(c, to, action, v, dropped, f.Messages), badMandate); err != nil {
+	if err := cmp.Or(p.enforce(c, to, action, v, dropped, f.Messages), cannotSpend); err != nil {
 		return v, err
 	}
 	// An earlier hold still holds the call: it may be this very payment, made or denied without the mandate.
@@ -181,7 +183,7 @@ func policyInput(c call.Caller, to target, action call.Action, v verdict) *polic
 		Scopes:    v.offered,
 		Task:      policy.Task{ID: v.Task.ID, ContextID: v.Task.Context},
 		Taint:     policy.Taint{Sources: v.taint},
-		Payment:   (*policy.Payment)(v.use.Payment),
+		Payment:   (*policy.Payment)(v.use.Payment()),
 	}
 	if v.claims != nil {
 		in.Subject.Claims = v.claims // all that the rules read, and quicker to scan

@@ -102,13 +102,14 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 			Sources:      v.taint, Derived: taint.Labels(v.derived),
 		},
 		Internal: approvals.Internal{
-			Summary: approvals.Summarize(t.action.Body), Owner: attempt.Owner.Hex(), SubjectKey: c.Subject.Hex(),
+			Summary: v.use.Purchase.Gist() + approvals.Summarize(t.action.Body), Owner: attempt.Owner.Hex(), SubjectKey: c.Subject.Hex(),
 			Conversation: attempt.Conversation, Invented: v.Task.Context == "", Identity: attempt.Identity,
 			Digest:  p.key("hold", attempt.Owner.Raw(), attempt.Conversation.Raw(), attempt.Context, attempt.Identity).Hex(),
 			Cancels: authority.Cancels(c, v.Task), TokenUntil: tokenUntil(t),
 			Rules: slices.Concat(v.decision.Hold, v.decision.OwnConfirm), Names: approvals.NamesIn(c.Origin.Subject.Issuer, c.Origin.Claims),
 		},
 	}
+	draft.Replace(v.replaces)
 	stored, err := request.Store()
 	if err != nil {
 		return nil, err
@@ -116,7 +117,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(p.callerKey(c), c.Ticket != nil)}); err != nil {
 		return nil, err
 	}
-	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Earlier: v.match.Shown()}
+	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Earlier: v.match.Shown(), Purchase: v.use.Purchase}
 	h, created, err := p.holds.Open(context.WithoutCancel(ctx), draft, kept, p.Config.Limits.Holds)
 	if errors.Is(err, approvals.ErrTooMany) {
 		return nil, call.Refuse(call.RateLimited, "too many of this subject's requests wait for approval; cancel some, or wait for a decision").After(time.Minute)

@@ -24,7 +24,7 @@ func TestLayers(t *testing.T) {
 	for pkg, forbidden := range map[string]map[string]string{
 		"cardverify": library, "tokens": library, "policy": library, "sanitize": library,
 		"internal/call": check, "internal/identity": check, "internal/authority": check, "internal/ownership": check,
-		"internal/taint": check, "internal/approvals": check, "internal/limits": check, "internal/mandate": check, "internal/commerce": check,
+		"internal/taint": check, "internal/approvals": check, "internal/limits": check, "internal/mandate": check, "internal/acp": check, "internal/commerce": check,
 		"internal/protocol/...": adapter,
 		"cmd/hopguard": {
 			module + "e2e": "test code must not reach the binary", module + "internal/pgtest": "likewise", module + "internal/call/calltest": "likewise",

@@ -26,11 +26,11 @@ type loaded struct {
 	resolved
 	holds []*approvals.Hold // the subject's live ones, if they could bear on this call
 
-	mandates commerce.Presented
+	commerce commerce.Loaded
 }
 
 // load reads the facts about a call. That is one trip to the store, unless the
-// call has to do with a hold or a mandate, or shows a handle from an earlier turn.
+// call has to do with a hold, a mandate or a checkout, or shows a handle from an earlier turn.
 func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.Action) (f loaded, err error) {
 	f = loaded{Facts: call.NewFacts(call.NewHolder(time.Now())), caller: c, owner: ownership.Of(c, to.Name, p.key)}
 	f.resolved, err = p.resolveHolds(ctx, f.owner.Key, action)
@@ -60,7 +60,7 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	if err := p.loadMarks(ctx, f.Facts, rest...); err != nil {
 		return f, err
 	}
-	f.mandates, err = p.mandates.Load(ctx, f.caller, to.Agent.Agent, action, time.Now())
+	f.commerce, err = p.commerce.Load(ctx, f.caller, f.owner.Key, to.Agent.Agent, action, time.Now())
 	if err != nil {
 		return f, err
 	}

@@ -36,7 +36,7 @@ func (s *passage) run(ctx context.Context, request call.Request) (outcome, error
 	credential, err := p.credential(ctx, pm)
 	if err != nil {
 		s.outcome.decision = audit.Deny // the agent is not reached
-		p.refund(ctx, pm.trail)
+		p.endUse(ctx, pm.trail, false)
 		return s.result(), err
 	}
 	s.clean(request.Cleaner, credential, pm.handle)
@@ -45,9 +45,7 @@ func (s *passage) run(ctx context.Context, request call.Request) (outcome, error
 	} else {
 		err = s.forward(ctx, request, credential)
 	}
-	if err != nil && !s.mayHaveActed {
-		p.refund(ctx, pm.trail)
-	}
+	p.endUse(ctx, pm.trail, err == nil || s.mayHaveActed)
 	if err == nil && pm.facts.through != nil {
 		err = p.holds.Tell(context.WithoutCancel(ctx), pm.facts.through, false)
 	}

@@ -67,7 +67,7 @@ type Proxy struct {
 	holds       approvals.Book
 	desk        confirm.Desk
 	pages       http.Handler // at which users decide
-	mandates    commerce.Mandates
+	commerce    commerce.Guard
 	limits      *limits.Limits
 	a2a         *a2a.Adapter
 	mcp         *mcp.Adapter
@@ -112,7 +112,7 @@ func New(o Options) (*Proxy, error) {
 		Agents: identity.NewDirectory(cfg.Agents), Verify: p.verify, Open: p.authorities.Open, Subjects: o.Subjects, Origins: cfg.CORS.Origins,
 	}
 	p.taint = taint.New(cfg.Agents, p.key, func(a *config.Agent) call.Key { return o.Subjects.OfPlain(identity.Standing(a)) })
-	p.mandates = commerce.Mandates{Trust: &cfg.Mandates.Trust, Cleaner: p.cleaner, Store: o.Store, Name: p.key}
+	p.commerce = commerce.Guard{Trust: &cfg.Mandates.Trust, Cleaner: p.cleaner, Store: o.Store, Name: p.key, Patience: cfg.Limits.FirstByte}
 	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
 	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier}
 	p.pages = confirm.Pages(confirm.Options{Desk: p.desk, Subjects: o.Subjects, Revocations: o.Revocations, Log: o.Log})

@@ -10,7 +10,6 @@ import (
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
-	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/ownership"
 	"github.com/hopguard/hopguard/internal/push"
@@ -103,10 +102,8 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 		return nil, call.AsRefusal(err)
 	}
 	s.mark(s.verdict.use.Marks(s.follower.Task)...)
-	if s.target.Mandate != nil {
-		if err := commerce.CheckSigned(out.Piece.JSON(), s.p.cleaner.With(s.secrets...)); err != nil {
-			return nil, call.ErrTarget.Because(err)
-		}
+	if err := s.p.commerce.Receive(ctx, s.target.Agent.Agent, s.verdict.use, s.id, out, s.secrets); err != nil {
+		return nil, call.AsRefusal(err)
 	}
 	webhooks, err := s.mapWebhooks(ctx, out)
 	if err != nil {

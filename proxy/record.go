@@ -81,7 +81,7 @@ func (t trail) record(o outcome) *audit.Record {
 	if hashes := v.use.Hashes; len(hashes) > 0 {
 		r.Mandate, r.Checkout, r.StoodIn = hashes[0], strings.Join(hashes[1:], ""), v.use.StandsIn
 	}
-	if pays := v.use.Payment; pays != nil {
+	if pays := v.use.Payment(); pays != nil {
 		r.Amount, r.Currency, r.Payee = pays.Amount, pays.Currency, pays.Payee
 	}
 	if a := c.Approval; a != nil {

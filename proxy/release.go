@@ -76,7 +76,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 
 	request, facts, err := p.checkApproved(ctx, &t, h, kept.Stored)
 	switch r := call.AsRefusal(err); {
-	case err == nil && h.ByUser && len(t.verdict.decision.Hold) > 0:
+	case err == nil && needsOperator(h, t.verdict) && !t.verdict.use.ChangedSince(kept.Purchase):
 		return p.holds.AskAgain(ctx, h, "Its user has confirmed it, but the policy now asks for an operator.", true)
 	case err == nil:
 	case r.Reason == call.Unavailable || r.Reason == call.CardUnverified:
@@ -94,10 +94,19 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 		return err
 	}
 	defer p.keepLease(ctx, h.ID)()
-	result, settled := p.sendHeld(ctx, t, facts, request)
+	var result outcome
+	var settled approvals.Outcome
+	if t.verdict.use.PaysCheckout() {
+		result, settled = p.sendIfUnchanged(ctx, t, h, kept, request)
+	} else {
+		result, settled = p.sendHeld(ctx, t, facts, request)
+	}
 	p.observe(span, t, result)
 	return p.settle(ctx, h.ID, settled)
 }
+
+// needsOperator reports whether a hold that its user confirmed is now an operator's to decide.
+func needsOperator(h *approvals.Hold, v verdict) bool { return h.ByUser && len(v.decision.Hold) > 0 }
 
 // approvedCaller returns the hold's caller, with the approval as its authority.
 func (p *Proxy) approvedCaller(h *approvals.Hold, kept approvals.Request) call.Caller {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/protocol"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
@@ -103,6 +104,7 @@ type shownHold struct {
 	NeedsOwner bool                `json:"needs_owner,omitzero"`
 	Asked      string              `json:"asked,omitzero"`
 	Earlier    []approvals.Earlier `json:"earlier,omitzero"`
+	Purchase   *commerce.Purchase  `json:"purchase,omitzero"`
 	Request    jsontext.Value      `json:"request,omitzero"`
 }
 
@@ -119,7 +121,7 @@ func readHold(ctx context.Context, holds approvals.Book, h *approvals.Hold) (sho
 	if err != nil {
 		return shown, err
 	}
-	shown.Earlier, shown.Request = kept.Earlier, action.Body.JSON()
+	shown.Earlier, shown.Purchase, shown.Request = kept.Earlier, kept.Purchase, action.Body.JSON()
 	if kept.Sender != nil {
 		shown.Asked = kept.Sender.Origin.Asked
 	}
@@ -168,6 +170,14 @@ func (a *app) showHold(ctx context.Context, holds approvals.Book, id string) err
 	row("derived", h.Derived...)
 	for _, earlier := range shown.Earlier {
 		row("earlier", earlier.ID+": "+earlier.Summary)
+	}
+	if p := shown.Purchase; p != nil {
+		for _, line := range p.Rows() {
+			row("pays", line.What+"  "+line.Amount)
+		}
+		if p.Cart != nil {
+			row("goes to", p.Cart.Delivery)
+		}
 	}
 	row("task", h.Task)
 	if shown.Request == nil {

@@ -65,6 +65,8 @@ type Shown struct {
 	Detail string `json:"detail,omitzero"`
 	// Task is the target's own task, once the request has been sent.
 	Task string `json:"task,omitzero"`
+	// Next is the hold that has taken its place, since its checkout changed.
+	Next string `json:"next,omitzero"`
 }
 
 // Internal is the rest of a hold.
@@ -141,6 +143,15 @@ func (h Hold) asOf(now time.Time) *Hold {
 func (h *Hold) askAgain(why string) {
 	h.State, h.Detail = call.HoldPending, why
 	h.DecidedBy, h.Decided, h.ByUser, h.Witness = "", time.Time{}, false, ""
+}
+
+// Replace makes a new hold take the place of one whose checkout has changed, if old is not nil.
+// It has an id of its own, or a click on a page that shows the old total could approve the new one.
+func (h *Hold) Replace(old *Hold) {
+	if old != nil {
+		h.Detail = "The checkout has changed since " + old.ID + " was approved."
+		h.OperatorOnly, h.Reasons = h.OperatorOnly || old.OperatorOnly, append(h.Reasons, "the checkout has changed since "+old.ID+" was approved")
+	}
 }
 
 // due returns when the hold next needs a replica's attention.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/store"
 )
 
@@ -25,8 +26,9 @@ type Request struct {
 	Sender *Sender `json:"sender,omitzero"`
 
 	// What the approver is shown, besides the request and Sender.Origin.Asked.
-	Derived []call.Derived `json:"derived,omitzero"`
-	Earlier []Earlier      `json:"earlier,omitzero"`
+	Derived  []call.Derived     `json:"derived,omitzero"`
+	Purchase *commerce.Purchase `json:"purchase,omitzero"`
+	Earlier  []Earlier          `json:"earlier,omitzero"`
 }
 
 // A Sender is the caller of a held request, as it stood when the request was held.

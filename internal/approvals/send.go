@@ -3,6 +3,7 @@ package approvals
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -74,6 +75,7 @@ type Outcome struct {
 	Task     string // the target's, if it made one
 	TaskOver bool
 	Answer   *Answer // nil if it gave none
+	Next     string  // the hold that takes its place, if it was not sent after all
 }
 
 // Settle stores the outcome. It also corrects `unknown`, which a slow store can cause while the sender lives.
@@ -84,6 +86,9 @@ func (b Book) Settle(ctx context.Context, id string, o Outcome) error {
 		}
 		h.State, h.Detail, h.Task, h.Settled, h.Answered = o.State, o.Detail, o.Task, b.Now(), o.Answer != nil
 		h.TaskOver, h.Told, h.Repeated = o.TaskOver, false, false
+		if o.Next != "" {
+			h.Next, h.Sent = o.Next, time.Time{}
+		}
 		if o.Answer == nil {
 			return edit{}, nil
 		}

@@ -37,6 +37,10 @@ func (h *Hold) Held(publicURL string) call.Held {
 		held.Advice = "Ask again shortly, with the same request."
 	case call.HoldUnknown:
 		held.Advice = "Do not try again until the user has checked whether it was done."
+	case call.HoldCanceled:
+		if h.Next != "" {
+			held.Advice = "It needs a new decision. Send the same request again to learn where."
+		}
 	case call.HoldDenied:
 		held.Advice = "Do not try again. Tell the user."
 	}

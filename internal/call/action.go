@@ -138,6 +138,8 @@ type Page struct {
 
 // A Body is what a request says. Each method does its work only when it is
 // called, since most calls are judged without reading their content.
+//
+// No method gives out a payment token. So whatever shows, logs or keeps a Body cannot leak one.
 type Body interface {
 	Content() Content
 	// Fields yields every string and number in it.

@@ -47,6 +47,12 @@ type Lister interface {
 	List(rows []Piece, next string, total, size int) Piece
 }
 
+// A ToolCall is a Request that calls one of a server's tools.
+type ToolCall interface {
+	// Beside returns a call to another tool in the same session, which hopguard makes under its own call's id.
+	Beside(tool string, arguments jsontext.Value, callID string) (Request, error)
+}
+
 // A Permit is an adapter's only way to reach a target. The proxy makes one when
 // the call has passed every check and is on disk.
 type Permit interface {

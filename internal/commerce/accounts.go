@@ -50,7 +50,7 @@ func keepUntil(expires time.Time) time.Time {
 	return expires.Add(24 * time.Hour)
 }
 
-func (m Mandates) read(ctx context.Context, mandates []mandate.Mandate) (accounts, error) {
+func (g Guard) read(ctx context.Context, mandates []mandate.Mandate) (accounts, error) {
 	all := accounts{}
 	for _, one := range mandates {
 		all[one.ID] = account{expires: one.Expires}
@@ -62,7 +62,7 @@ func (m Mandates) read(ctx context.Context, mandates []mandate.Mandate) (account
 		}
 	}
 	for id, a := range all {
-		doc, err := m.Store.Get(ctx, accountKind, m.Name(accountKind, id).Hex())
+		doc, err := g.Store.Get(ctx, accountKind, g.Name(accountKind, id).Hex())
 		if errors.Is(err, store.ErrNotFound) {
 			continue
 		}
@@ -138,28 +138,28 @@ func (all accounts) refund(u Use, callID string) accounts {
 	return changed
 }
 
-// Charge stores the call's record and its charges in one transaction, or else neither.
+// charge stores the call's record and its charges in one transaction, or else neither.
 // If another call has changed an account since it was read, the limits are checked again.
-func (m Mandates) Charge(ctx context.Context, u Use, record *audit.Record) error {
+func (g Guard) charge(ctx context.Context, u Use, record *audit.Record) error {
 	for all := u.accounts; ; {
 		changed, err := all.charge(u, record.Call, record.Time)
 		if err == nil {
-			err = m.write(ctx, changed, record)
+			err = g.write(ctx, changed, record)
 		}
 		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
-		all, err = m.read(ctx, u.fresh)
+		all, err = g.read(ctx, u.fresh)
 		if err != nil {
 			return err
 		}
 	}
 }
 
-// Refund gives back what a call was charged, if anything. It is for a call that certainly had no effect.
-func (m Mandates) Refund(ctx context.Context, u Use, callID string) error {
-	for u.Charges() {
-		all, err := m.read(ctx, u.fresh)
+// refund gives back what a call was charged, if anything. It is for a call that certainly had no effect.
+func (g Guard) refund(ctx context.Context, u Use, callID string) error {
+	for len(u.fresh) > 0 {
+		all, err := g.read(ctx, u.fresh)
 		if err != nil {
 			return err
 		}
@@ -167,23 +167,23 @@ func (m Mandates) Refund(ctx context.Context, u Use, callID string) error {
 		if len(changed) == 0 {
 			break
 		}
-		if err := m.write(ctx, changed); !errors.Is(err, store.ErrConflict) {
+		if err := g.write(ctx, changed); !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m Mandates) write(ctx context.Context, changed accounts, records ...*audit.Record) error {
+func (g Guard) write(ctx context.Context, changed accounts, records ...*audit.Record) error {
 	var docs []store.Doc
 	for id, a := range changed {
 		value, err := json.Marshal(a)
 		if err != nil {
 			return err
 		}
-		docs = append(docs, store.Doc{Kind: accountKind, Key: m.Name(accountKind, id).Hex(), Value: value, Version: a.version, Expires: keepUntil(a.expires)})
+		docs = append(docs, store.Doc{Kind: accountKind, Key: g.Name(accountKind, id).Hex(), Value: value, Version: a.version, Expires: keepUntil(a.expires)})
 	}
 	// Every replica locks the rows in this order, so that they do not deadlock.
 	slices.SortFunc(docs, func(a, b store.Doc) int { return strings.Compare(a.Key, b.Key) })
-	return m.Store.PutAll(ctx, docs, records...)
+	return g.Store.PutAll(ctx, docs, records...)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/mandate"
-	"github.com/hopguard/hopguard/sanitize"
 )
 
 // mandateKeys are the names under which AP2's sample agents look for a mandate. AP2 itself defines none.
@@ -79,18 +78,24 @@ var errOnePurchase = errors.New("a request may have one payment mandate and one 
 
 // find returns the mandates in a request, wherever they stand: an agent with a
 // model reads one from prose or metadata as well as from a data part.
-func find(body call.Body) ([]found, error) {
+// argument names the one in which a tool takes its mandate, or is "".
+func find(body call.Body, argument string) ([]found, error) {
 	var all []found
 	add := func(f found) {
 		if !slices.Contains(all, f) && len(all) <= maxFound {
 			all = append(all, f)
 		}
 	}
+	for name, value := range argumentsOf(body) {
+		if argument != "" && strings.EqualFold(name, argument) && !isBlank(value) {
+			add(found{text: textOf(value)})
+		}
+	}
 	// Data also has the texts that are JSON, whose escapes could hide a name.
 	for _, value := range append([]jsontext.Value{body.JSON()}, body.Content().Data...) {
 		for t := range tokens(value) {
 			switch kind, claimed := claimedKind(t.name); {
-			case claimed && t.kind == 'n':
+			case claimed && (t.kind == 'n' || t.kind == '"' && t.text == ""):
 			case claimed && (kind == "" || t.kind != '"'):
 				return nil, errors.New("it is not an SD-JWT of AP2 0.2; the JSON mandates of 0.1 prove nothing")
 			case claimed:
@@ -125,46 +130,4 @@ func onlyMandates(content call.Content) bool {
 		}
 		return false
 	})
-}
-
-// errUnclean refuses a signed value. Cleaned, it would lose its signature, and
-// as it is, it would carry past the cleaner what its reader decodes and gives to a model.
-var errUnclean = errors.New("a signed value holds hidden text, a control token, a remote image or a credential")
-
-// CheckSigned refuses JSON with a signed value in it that cleaning would change, as it stands or decoded.
-func CheckSigned(value jsontext.Value, cleaner *sanitize.Cleaner) error {
-	for t := range tokens(value) {
-		clean, _ := cleaner.Clean(t.text)
-		var sent map[string]bool
-		if clean != t.text {
-			sent = map[string]bool{}
-			for signed := range mandate.Signed(t.text) {
-				sent[signed] = true
-			}
-		}
-		// One that cleaning takes out whole, such as an echo of the call's token, reaches nobody.
-		for signed := range mandate.Signed(clean) {
-			if sent != nil && !sent[signed] || !holdsCleanText(signed, cleaner) {
-				return errUnclean
-			}
-		}
-	}
-	return nil
-}
-
-// holdsCleanText goes into the signed values that a signed value holds. That ends, since base64 shrinks as it is decoded.
-func holdsCleanText(signed string, cleaner *sanitize.Cleaner) bool {
-	for value := range mandate.Contents(signed) {
-		for t := range tokens(value) {
-			if clean, _ := cleaner.Clean(t.text); clean != t.text {
-				return false
-			}
-			for inner := range mandate.Signed(t.text) {
-				if !holdsCleanText(inner, cleaner) {
-					return false
-				}
-			}
-		}
-	}
-	return true
 }

@@ -1,5 +1,3 @@
-// Package commerce is the check on requests that spend. It verifies the AP2
-// mandates in a request, and keeps account of what they have been used for.
 package commerce
 
 import (
@@ -11,55 +9,49 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/mandate"
-	"github.com/hopguard/hopguard/internal/store"
-	"github.com/hopguard/hopguard/sanitize"
 )
 
-// Mandates checks and charges the mandates of one configuration.
-type Mandates struct {
-	Trust   *mandate.Trust
-	Cleaner *sanitize.Cleaner
-	Store   *store.Store
-	Name    call.Namer
-}
-
-// Presented is the mandates of one request, and their accounts as they stood. It is empty if there are none.
-type Presented struct {
-	target   string
+// presented is the mandates of one request, and their accounts as they stood. It is empty if there are none.
+type presented struct {
+	target   string            // an agent or a tool
 	mandates []mandate.Mandate // a payment comes before its checkout
 	// complete says that the request can say nothing that the mandates do not.
 	complete bool
-	problem  error
-	accounts accounts
+	// continues says that it is a further round of a tool call, which was charged when it began.
+	continues bool
+	problem   error
+	accounts  accounts
 }
 
-// Load verifies the mandates in a request for its subject, and reads their accounts.
-// Its error is the store's: what is wrong with a mandate is left for Check.
-func (m Mandates) Load(ctx context.Context, c call.Caller, to *config.Agent, action call.Action, now time.Time) (p Presented, err error) {
-	if to.Mandate == nil || action.Body == nil {
-		return p, nil
+// loadMandates verifies the mandates in a request for its subject, and reads their accounts.
+// Its error is the store's: what is wrong with a mandate is left for check.
+func (g Guard) loadMandates(ctx context.Context, c call.Caller, terms *config.ToolMandate, action call.Action, now time.Time) (p presented, err error) {
+	p = presented{target: config.ToolRef(action.Target, action.Tool), continues: action.Continues}
+	all, problem := find(action.Body, terms.In)
+	if problem == nil {
+		user := mandate.User{Issuer: c.Origin.Subject.Issuer, ID: c.Origin.Subject.ID}
+		p.mandates, problem = g.verify(all, mandate.Expect{User: user, Audiences: terms.Audience, Now: now})
 	}
-	p.target = to.Name
-	user := mandate.User{Issuer: c.Origin.Subject.Issuer, ID: c.Origin.Subject.ID}
-	all, err := find(action.Body)
-	if err != nil {
-		return Presented{problem: err}, nil
+	switch {
+	case problem != nil || len(p.mandates) == 0:
+	case action.Tool != "":
+		p.complete, problem = matchArguments(action.Body, terms, p.mandates[0])
+	default:
+		p.complete = action.Effect == call.Works && onlyMandates(action.Body.Content())
 	}
-	p.mandates, p.problem = m.verify(all, mandate.Expect{User: user, Audiences: to.Mandate.Audience, Now: now})
-	if p.problem != nil || len(p.mandates) == 0 {
-		return p, nil
+	p.problem = problem
+	if problem == nil {
+		p.accounts, err = g.read(ctx, p.mandates)
 	}
-	p.complete = action.Effect == call.Works && onlyMandates(action.Body.Content())
-	p.accounts, err = m.read(ctx, p.mandates)
 	return p, err
 }
 
 // verify returns the mandates of one purchase, or else the one that is not sound.
 // With two purchases in a request, policy and the record would see only one.
-func (m Mandates) verify(all []found, e mandate.Expect) (mandates []mandate.Mandate, err error) {
+func (g Guard) verify(all []found, e mandate.Expect) (mandates []mandate.Mandate, err error) {
 	texts := map[mandate.Kind]string{}
 	for _, f := range all {
-		one, err := m.Trust.Verify(f.text, e)
+		one, err := g.Trust.Verify(f.text, e)
 		switch {
 		case err != nil:
 		case f.kind != "" && f.kind != one.Kind:
@@ -68,7 +60,7 @@ func (m Mandates) verify(all []found, e mandate.Expect) (mandates []mandate.Mand
 			continue
 		case texts[one.Kind] != "":
 			err = errOnePurchase
-		case !holdsCleanText(f.text, m.Cleaner):
+		case !holdsCleanText(f.text, g.Cleaner):
 			err = errUnclean
 		}
 		if err != nil {
@@ -85,47 +77,25 @@ func (m Mandates) verify(all []found, e mandate.Expect) (mandates []mandate.Mand
 	return mandates, mandates[1].Covers(mandates[0])
 }
 
-// A Use is what a request would do with its mandates. The zero Use is of one that has none.
-type Use struct {
-	// Hashes name the mandates in the record, a payment before its checkout.
-	Hashes  []string
-	Payment *call.Payment // nil unless the signatures are sound
-	// StandsIn says that the user has signed all that the request says, and so need not be asked.
-	StandsIn bool
-
-	target   string
-	mandates []mandate.Mandate
-	// fresh are the mandates that this task has not been given yet.
-	fresh    []mandate.Mandate
-	accounts accounts
-}
-
-// Charges reports whether the request uses anything up.
-func (u Use) Charges() bool { return len(u.fresh) > 0 }
-
 // markGiven is on a task's memory; + the id of a closed mandate. Its value is the id of the task that got it.
 const markGiven = "mandate:"
 
-// Check judges a request that is for task, which has no ID if it starts a new one. It writes nothing.
-func (p Presented) Check(task call.Task, facts *call.Facts, now time.Time) (Use, error) {
-	u := Use{target: p.target, mandates: p.mandates, accounts: p.accounts}
+// check judges a request that is for task, which has no ID if it starts a new one.
+func (p presented) check(task call.Task, facts *call.Facts, now time.Time) (Use, error) {
+	u := Use{target: p.target, accounts: p.accounts}
 	for _, one := range p.mandates {
 		u.Hashes = append(u.Hashes, one.Hash)
 		if one.ID != "" {
-			u.Payment = &call.Payment{Amount: one.Amount, Currency: one.Currency, Payee: one.Payee}
+			u.Purchase = &Purchase{Payment: call.Payment{Amount: one.Amount, Currency: one.Currency, Payee: one.Payee}}
 		}
 	}
 	if p.problem != nil {
 		return u, refuse(p.problem)
 	}
 	for _, one := range p.mandates {
-		// An agent may ask for the same mandate again, as with a one-time password.
-		if task.ID != "" && !task.Ended {
-			if given, _ := facts.Mark(task.Memory, markGiven+one.ID); string(given) == task.ID {
-				continue
-			}
+		if !p.continues && !hasBeenGiven(task, one, facts) {
+			u.fresh = append(u.fresh, one)
 		}
-		u.fresh = append(u.fresh, one)
 	}
 	if _, err := p.accounts.charge(u, "", now); err != nil {
 		return u, err
@@ -134,10 +104,19 @@ func (p Presented) Check(task call.Task, facts *call.Facts, now time.Time) (Use,
 	return u, nil
 }
 
+// hasBeenGiven allows for an agent that asks for the same mandate again, as with a one-time password.
+func hasBeenGiven(task call.Task, m mandate.Mandate, facts *call.Facts) bool {
+	if task.ID == "" || task.Ended {
+		return false
+	}
+	given, _ := facts.Mark(task.Memory, markGiven+m.ID)
+	return string(given) == task.ID
+}
+
 // referencesShown reports whether a payment's checkout mandate has been seen, if it is tied to one.
 // A credential provider is not usually shown it. The payment's other limits still hold then,
 // but it may be for anything that the merchant sells, so it is not the user's word on this purchase.
-func (p Presented) referencesShown() bool {
+func (p presented) referencesShown() bool {
 	return len(p.mandates) == 2 || !slices.ContainsFunc(p.mandates[0].References, func(link string) bool {
 		return p.accounts[referenceID(link, p.mandates[0])].version == 0
 	})

@@ -3,7 +3,9 @@ package config
 import (
 	"fmt"
 	"os"
+	"slices"
 
+	"github.com/hopguard/hopguard/internal/acp"
 	"github.com/hopguard/hopguard/internal/mandate"
 )
 
@@ -29,6 +31,57 @@ type Root struct {
 type Mandate struct {
 	// What the last link's `aud` may be.
 	Audience []string `yaml:"audience"`
+}
+
+// A ToolMandate says the same for a tool, and which of its arguments must equal the mandate's.
+type ToolMandate struct {
+	Audience []string `yaml:"audience"`
+	// The argument that has the mandate.
+	In string `yaml:"in"`
+	// The argument that has the amount, in whole units or in minor ones.
+	Amount      string `yaml:"amount"`
+	MinorAmount string `yaml:"minor_amount"`
+	Currency    string `yaml:"currency"`
+	// The argument that has the payee's id.
+	Payee string `yaml:"payee"`
+}
+
+// MandateOf returns how the mandates for an agent or one of a server's tools are verified, or nil if they are not.
+func (a *Agent) MandateOf(tool string) *ToolMandate {
+	switch {
+	case a.MCP != nil:
+		return a.MCP.Tool(tool).Mandate
+	case a.Mandate != nil:
+		return &ToolMandate{Audience: a.Mandate.Audience}
+	}
+	return nil
+}
+
+// TakesMandates reports whether it has `mandate`, or a tool that has.
+func (a *Agent) TakesMandates() bool {
+	if a.MCP != nil {
+		for _, tool := range a.MCP.Tools {
+			if tool.Mandate != nil {
+				return true
+			}
+		}
+	}
+	return a.Mandate != nil
+}
+
+// Sells reports whether it is a server with `profile: acp`.
+func (a *Agent) Sells() bool { return a.MCP != nil && a.MCP.Profile == acp.Profile }
+
+// profileTool returns the settings of a tool as far as the operator gives none.
+func (s *Server) profileTool(name string) *Tool {
+	step, known := acp.Tools[name]
+	switch {
+	case s.Profile == acp.Profile && known:
+		return &Tool{SideEffects: step.Spends}
+	case s.Profile == acp.Profile && name == acp.NotServed:
+		return &Tool{SideEffects: true, Hidden: true}
+	}
+	return DefaultTool
 }
 
 // ReadMandateKeys reads a file of `mandates`.
@@ -78,6 +131,25 @@ func (c *checker) mandate(key string, audience []string) {
 	}
 }
 
+func (c *checker) toolMandate(key string, m *ToolMandate, s *Server) {
+	c.mandate(key, m.Audience)
+	switch {
+	case s.Profile != "":
+		c.fail(key, "%s cannot go with profile: %s, whose tools take no mandate", key, s.Profile)
+	case m.In == "":
+		c.fail(key, "%s needs `in`, the name of the argument that has the mandate", key)
+	case m.Amount != "" && m.MinorAmount != "":
+		c.fail(key, "%s takes amount or minor_amount, and not both\nhint: amount is for an argument such as 19.99, and minor_amount for one such as 1999", key)
+	}
+	named := map[string]bool{}
+	for _, name := range []string{m.In, m.Amount, m.MinorAmount, m.Currency, m.Payee} {
+		if name != "" && named[name] {
+			c.fail(key, "%s names the argument %q twice", key, name)
+		}
+		named[name] = true
+	}
+}
+
 // MandateAudiences lists the audiences of all that takes mandates.
 func (c *Config) MandateAudiences() (audiences []string) {
 	for _, name := range c.Names() {
@@ -85,5 +157,13 @@ func (c *Config) MandateAudiences() (audiences []string) {
 			audiences = append(audiences, m.Audience...)
 		}
 	}
-	return audiences
+	for _, server := range c.MCP {
+		for _, tool := range server.Tools {
+			if tool.Mandate != nil {
+				audiences = append(audiences, tool.Mandate.Audience...)
+			}
+		}
+	}
+	slices.Sort(audiences)
+	return slices.Compact(audiences)
 }

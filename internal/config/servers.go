@@ -35,6 +35,8 @@ type Server struct {
 	Sampling bool `yaml:"sampling"`
 	// How often its tools are listed again. Default: 5m, and 1h on stdio.
 	Refresh time.Duration `yaml:"refresh"`
+	// `acp` says that it is a merchant with the tools of the Agentic Commerce Protocol.
+	Profile string `yaml:"profile" oneof:"acp"`
 	// The tools that are not to be treated as DefaultTool.
 	Tools map[string]*Tool `yaml:"tools"`
 
@@ -63,6 +65,8 @@ type Tool struct {
 	Trusts []string `yaml:"trusts"`
 	// It is neither listed nor callable.
 	Hidden bool `yaml:"hidden"`
+	// If set, the AP2 mandate in a call to it is verified and charged.
+	Mandate *ToolMandate `yaml:"mandate"`
 }
 
 // Trusted reports whether the tool's result taints nobody.
@@ -72,7 +76,7 @@ func (t *Tool) Trusted() bool { return t.Output == "trusted" }
 var DefaultTool = &Tool{SideEffects: true}
 
 // Tool returns the settings of a tool, which need not exist.
-func (s *Server) Tool(name string) *Tool { return cmp.Or(s.Tools[name], DefaultTool) }
+func (s *Server) Tool(name string) *Tool { return cmp.Or(s.Tools[name], s.profileTool(name)) }
 
 // Stdio reports whether hopguard runs the server itself.
 func (s *Server) Stdio() bool { return len(s.Command) > 0 }
@@ -162,7 +166,7 @@ func (c *checker) server(key string, a *Agent) {
 	c.callers(key, a)
 	c.edges(key, a)
 	for _, name := range slices.Sorted(maps.Keys(s.Tools)) {
-		c.tool(key+".tools."+name, name, s.Tools[name])
+		c.tool(key+".tools."+name, name, s)
 	}
 }
 
@@ -216,11 +220,16 @@ func (c *checker) program(key string, s *Server) {
 	}
 }
 
-func (c *checker) tool(key, name string, t *Tool) {
+func (c *checker) tool(key, name string, s *Server) {
+	t, usual := s.Tools[name], s.profileTool(name)
 	if !ValidToolName(name) {
 		c.fail(key, "%q cannot be a tool's name\nhint: it has up to 128 letters, digits and _.:/@+- characters, and no pattern", name)
 	}
-	t.SideEffects = t.SideEffects || !c.has(key+".side_effects")
+	t.SideEffects = t.SideEffects || usual.SideEffects && !c.has(key+".side_effects")
+	t.Hidden = t.Hidden || usual.Hidden
+	if t.Mandate != nil {
+		c.toolMandate(key+".mandate", t.Mandate, s)
+	}
 	c.scopes(key+".requires", t.Requires)
 	c.refs(key+".trusts", t.Trusts)
 }

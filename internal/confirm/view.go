@@ -8,6 +8,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/approvals"
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/protocol"
 )
 
@@ -30,13 +31,17 @@ type View struct {
 	Summary string `json:"summary,omitzero"`
 	// Answer is the target's, cleaned.
 	Answer string `json:"answer,omitzero"`
+	// Next is the hold that has taken its place, since its checkout changed.
+	Next string `json:"next,omitzero"`
 
 	// The rest is there only while the request can still be sent.
-	Asked     string    `json:"asked,omitzero"`
-	AskedNote string    `json:"asked_note,omitzero"` // how far Asked can be believed
-	Request   *Request  `json:"request,omitzero"`
-	Why       []string  `json:"why,omitzero"`
-	Earlier   []Earlier `json:"earlier,omitzero"`
+	Asked     string   `json:"asked,omitzero"`
+	AskedNote string   `json:"asked_note,omitzero"` // how far Asked can be believed
+	Request   *Request `json:"request,omitzero"`
+	// Purchase is what the merchant, or a mandate, says that the request pays for.
+	Purchase *commerce.Purchase `json:"purchase,omitzero"`
+	Why      []string           `json:"why,omitzero"`
+	Earlier  []Earlier          `json:"earlier,omitzero"`
 }
 
 // An Earlier hold is one that the request may repeat in other words.
@@ -53,7 +58,7 @@ func (d Desk) View(ctx context.Context, h *approvals.Hold, to approvals.Decider)
 	v := View{
 		ID: h.ID, State: h.State, Created: h.Created, Expires: h.Expires, Path: h.Path, Caller: h.Caller,
 		Agent: h.Agent, Tool: h.Tool, Target: h.Target(),
-		Status: words.status(), Summary: h.Summary,
+		Status: words.status(), Summary: h.Summary, Next: h.Next,
 	}
 	answer, err := d.Holds.Answer(ctx, h)
 	if err != nil {
@@ -75,6 +80,7 @@ func (d Desk) View(ctx context.Context, h *approvals.Hold, to approvals.Decider)
 		return v, err
 	}
 	v.Request = layOut(action.Body, marksOf(kept))
+	v.Purchase = kept.Purchase
 	v.MayDeny = to.May(h)
 	v.MayApprove = v.MayDeny && h.State == call.HoldPending && !v.Request.TooLong
 	if kept.Sender != nil {

@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
@@ -48,7 +47,7 @@ func (a *Adapter) Open(w http.ResponseWriter, r *http.Request, server *config.Ag
 	accept := strings.Join(r.Header["Accept"], ",")
 	return &Exchange{r: r, responder: responder{
 		w: w, takesStream: strings.Contains(accept, typeSSE),
-		request: &request{adapter: a, server: server, callID: callID, verb: r.Method},
+		request: &request{adapter: a, server: server, callID: callID, verb: r.Method, pays: server != nil && server.Sells()},
 	}}
 }
 
@@ -81,15 +80,17 @@ func sameOrigin(origin, base string) bool {
 
 // stored is a held tool call.
 type stored struct {
-	Message   jsontext.Value `json:"message"`
-	Stateless bool           `json:"stateless,omitzero"`
+	// Message is bytes, since as JSON it would be spelt anew, which breaks a signature over its arguments.
+	Message   []byte `json:"message"`
+	Stateless bool   `json:"stateless,omitzero"`
 	// Session is kept whole, since the caller may have ended it by the time of the approval.
 	Session *Session    `json:"session,omitzero"`
 	Params  http.Header `json:"params,omitzero"`
+	Pays    bool        `json:"pays,omitzero"` // so that its secrets stay hidden where no configuration is read
 }
 
 func (r *request) Store() ([]byte, error) {
-	return json.Marshal(stored{r.message.root.JSON(), r.stateless, r.session, r.paramHeaders})
+	return json.Marshal(stored{r.message.root.JSON(), r.stateless, r.session, r.paramHeaders, r.pays})
 }
 
 func restore(raw []byte) (*request, error) {
@@ -104,7 +105,7 @@ func restore(raw []byte) (*request, error) {
 	tool := strings.Clone(m.params.Get("name").Text())
 	return &request{
 		verb: http.MethodPost, message: m, id: m.id.JSON(), method: methods[toolsCall], named: tool, tool: tool,
-		stateless: s.Stateless, session: s.Session, paramHeaders: s.Params, unattended: true,
+		stateless: s.Stateless, session: s.Session, paramHeaders: s.Params, pays: s.Pays, unattended: true,
 	}, nil
 }
 
@@ -124,6 +125,7 @@ func (a *Adapter) Restore(raw []byte, server *config.Agent, callID string) (call
 		return nil, err
 	}
 	r.adapter, r.server, r.callID, r.catalog = a, server, callID, a.Catalog(server.Name)
+	r.pays = r.pays || server.Sells()
 	if r.catalog == nil {
 		return nil, call.ErrNoCard
 	}

@@ -305,6 +305,9 @@ func (r *request) readToolCall(headers http.Header) error {
 	if err := tool.shape.checkSpelling(arguments); err != nil {
 		return call.Invalid(call.InvalidParams, err.Error())
 	}
+	if err := r.refuseCards(); err != nil {
+		return err
+	}
 	r.asTask = !r.stateless && params.Get("task").Is('{') && tool.makesTasks
 	r.readPatience(params)
 	if !r.stateless {

@@ -45,12 +45,7 @@ func (r *request) checkHeaders(headers http.Header) error {
 // readParamHeaders checks the headers that mirror a tool's arguments, and keeps them for the server.
 func (r *request) readParamHeaders(headers http.Header, tool *tool, arguments *node) error {
 	for header, path := range tool.mirrored {
-		argument := arguments
-		for _, name := range path {
-			_ = argument.Open() // it has been parsed once; if it is too large, the argument counts as absent
-			argument = argument.Get(name)
-		}
-		if !mirrors(headers[header], argument) {
+		if !mirrors(headers[header], argumentAt(arguments, path)) {
 			return mismatch("the " + header + " header must be the argument that it stands for")
 		}
 	}
@@ -63,6 +58,25 @@ func (r *request) readParamHeaders(headers http.Header, tool *tool, arguments *n
 		}
 	}
 	return nil
+}
+
+func argumentAt(argument *node, path []string) *node {
+	for _, name := range path {
+		_ = argument.Open() // it has been parsed once; if it is too large, the argument counts as absent
+		argument = argument.Get(name)
+	}
+	return argument
+}
+
+// mirror returns the headers for a call that hopguard makes itself.
+func (t *tool) mirror(arguments *node) http.Header {
+	headers := http.Header{}
+	for header, path := range t.mirrored {
+		if argument := argumentAt(arguments, path); argument != nil {
+			headers.Set(header, encodeHeader(argument.Text()))
+		}
+	}
+	return headers
 }
 
 func mirrors(values []string, argument *node) bool {

@@ -210,6 +210,10 @@ func (c *conversation) acknowledge(granted *node) call.Output {
 func (c *conversation) response(m *message, status int) (call.Output, error) {
 	r := c.request
 	m.root.Take("id")
+	m, err := r.withoutSecrets(m)
+	if err != nil {
+		return call.Output{}, err
+	}
 	if m.fail != nil {
 		return r.failure(m, status), nil
 	}
@@ -342,20 +346,23 @@ func (r *request) ofTool(out call.Output, tool string, said *node) call.Output {
 		out.State.Name = "completed"
 		fallthrough
 	default:
-		out.Structured = func() jsontext.Value { return structured(result, r.adapter.Config.Limits.JSONDepth) }
+		out.Structured = func() jsontext.Value { return r.structured(result) }
 	}
 	return out
 }
 
 // structured returns a result's structuredContent, or else its text if that is wholly JSON.
-func structured(result *node, depth int) jsontext.Value {
+func (r *request) structured(result *node) jsontext.Value {
 	if content := result.Get("structuredContent"); content != nil && !content.Is('n') {
 		return content.JSON()
 	}
 	if texts := textsOf(result); len(texts) == 1 {
-		if readings, err := jsontree.Readings(texts[0].Text(), depth); err == nil && len(readings) == 1 {
+		if readings, err := jsontree.Readings(texts[0].Text(), r.adapter.Config.Limits.JSONDepth); err == nil && len(readings) == 1 {
 			return readings[0]
 		}
+	}
+	if r.pays && result.Get("id") != nil { // ACP's specification has the checkout itself as the result
+		return result.JSON()
 	}
 	return nil
 }

@@ -43,6 +43,10 @@ type request struct {
 	round   *issued // the requestState that makes it a further round of a call
 	resumes *issued // the event after which a stream is to go on
 
+	// pays says that the server has `profile: acp`. secrets are those in the arguments, once they have been sent.
+	pays    bool
+	secrets []string
+
 	patience   call.Patience
 	giveUp     func() // closes patience.GivenUp
 	unattended bool   // it was held, and nobody reads its reply as it comes
@@ -81,7 +85,7 @@ func (r *request) Action() call.Action {
 type body struct{ r *request }
 
 func (b body) Content() call.Content {
-	if arguments := b.r.message.params.Get("arguments"); arguments.Is('{') {
+	if arguments := b.arguments(); arguments.Is('{') {
 		return call.Content{Arguments: arguments.JSON()}
 	}
 	return call.Content{Arguments: jsontext.Value("{}")}
@@ -91,7 +95,7 @@ var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
 
 func (b body) Fields() iter.Seq[call.Field] {
 	return func(yield func(call.Field) bool) {
-		for argument := range b.r.message.params.Get("arguments").Children() {
+		for argument := range b.arguments().Children() {
 			path := "/arguments/" + pointerEscapes.Replace(argument.Name())
 			more := yield(call.Field{Path: path, Text: argument.Name()})
 			if argument.Is('"') { // most are, and need no decoder
@@ -106,14 +110,21 @@ func (b body) Fields() iter.Seq[call.Field] {
 	}
 }
 
-// whole returns all that the server would receive, but for the request's id.
-func (b body) whole() *node {
+// whole returns all that the server would receive, but for the request's id, and with stand-ins for secrets.
+func (b body) whole(standIn func(jsontext.Value) jsontext.Value) *node {
 	all := b.r.message.root.Clone()
+	if b.r.pays {
+		all = hide(all, standIn)
+	}
 	for _, name := range []string{"jsonrpc", "id"} {
 		all.Take(name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.r.paramHeaders)) {
-		all.Append(text("header "+name, b.r.paramHeaders.Get(name)))
+		header := text("header "+name, b.r.paramHeaders.Get(name))
+		if b.r.pays { // it may mirror a secret
+			header = literal(header.Name(), standIn(header.JSON()))
+		}
+		all.Append(header)
 	}
 	return all
 }
@@ -134,15 +145,15 @@ func dropMeta(params *node, keys []string) {
 }
 
 func (b body) Canonical() []byte {
-	all := b.whole()
+	all := b.whole(hashed)
 	dropMeta(all.Get("params"), perTry)
 	return all.Canonical()
 }
 
-func (b body) JSON() []byte { return b.whole().JSON() }
+func (b body) JSON() []byte { return b.whole(redacted).JSON() }
 
 func (b body) Rest() []byte {
-	all := b.whole()
+	all := b.whole(redacted)
 	params := all.Get("params")
 	all.Take("method")
 	params.Take("name")

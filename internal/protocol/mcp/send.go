@@ -94,6 +94,7 @@ func (c *conversation) prepare() {
 	if r.message == nil || r.id == nil {
 		return
 	}
+	r.noteSecrets()
 	params := r.message.params
 	meta := params.Get("_meta")
 	c.token = slices.Clone(meta.Get("progressToken").Raw())
