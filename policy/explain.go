@@ -29,6 +29,9 @@ func (p *program) addRule(definitions ...*ast.Rule) {
 	p.rules = append(p.rules, r)
 }
 
+// Builtin reports whether the rule is hopguard's, and not the operator's.
+func (r *Rule) Builtin() bool { return r.program.builtin }
+
 // Reads reports whether the rule can read an input field, such as "message" or
 // "agent.skills".
 func (r *Rule) Reads(path string) bool { return r.reads.under(path) }

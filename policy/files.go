@@ -115,6 +115,26 @@ func Watch(ctx context.Context, o Options, log *slog.Logger) (current func() *En
 	if err != nil {
 		return nil, err
 	}
+	return watch(ctx, o, first, tried, log), nil
+}
+
+// WatchDraft is Watch for rules that are only tried. A mistake in them must not keep the
+// proxy from starting, so it is logged, and current returns nil until they load.
+func WatchDraft(ctx context.Context, o Options, log *slog.Logger) (current func() *Engine) {
+	if o.Path == "" {
+		return func() *Engine { return nil }
+	}
+	log = log.With("key", "draft_policies")
+	tried := stamp(o.Path)
+	first, err := Load(o)
+	if err != nil {
+		log.Error("the draft did not load, and judges no call until it does", "error", err)
+	}
+	return watch(ctx, o, first, tried, log)
+}
+
+// watch starts from the rules that were loaded when the files had the stamp tried.
+func watch(ctx context.Context, o Options, first *Engine, tried string, log *slog.Logger) (current func() *Engine) {
 	var engine atomic.Pointer[Engine]
 	engine.Store(first)
 	go func() {
@@ -139,14 +159,14 @@ func Watch(ctx context.Context, o Options, log *slog.Logger) (current func() *En
 			}
 			tried = seen
 			if err != nil {
-				log.Error("the policies did not load; the last good set stays in force", "policy", engine.Load().Digest(), "error", err)
+				log.Error("the policies did not load; the last good set stays in force", "error", err)
 				continue
 			}
 			engine.Store(next)
 			log.Info("policies reloaded", "policy", next.Digest())
 		}
 	}()
-	return engine.Load, nil
+	return engine.Load
 }
 
 // stamp changes when any file at path does. An error is a state like any

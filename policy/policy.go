@@ -8,6 +8,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -30,6 +32,8 @@ type Options struct {
 	// Renamed maps other names of operations to those that rules see. A rule that
 	// compares input.operation with one of the former would never fire, and is refused.
 	Renamed map[string]string `json:"-"`
+	// Timeout, if set, is how long the operator's rules may take, in place of two seconds.
+	Timeout time.Duration `json:"-"`
 }
 
 // Edges is whom an agent may call ("*" for all), and whose output may reach it
@@ -105,6 +109,7 @@ type Engine struct {
 	reads   reads // by the operator's rules
 	holds   bool
 	digest  string
+	firm    func() (*Engine, error)
 }
 
 // Load reads and checks the rules. Each line of an error names a mistake, with
@@ -129,6 +134,7 @@ func Load(o Options) (*Engine, error) {
 		if err != nil {
 			return nil, err
 		}
+		own.timeout = o.Timeout
 		// Rules whose input repeats are kept apart from the others, so that one
 		// rule on the message text does not cost the rest their cache.
 		var repeating, fresh []*Rule
@@ -155,6 +161,7 @@ func Load(o Options) (*Engine, error) {
 		}
 		e.queries = append(e.queries, q)
 	}
+	e.firm = sync.OnceValues(e.newFirm)
 	e.digest = hex.EncodeToString(sum[:8])
 	return e, nil
 }

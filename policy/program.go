@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -46,6 +47,7 @@ type program struct {
 	dir      string            // what the modules' names are relative to
 	builtin  bool              // its data comes from hopguard.yaml, where fields are optional and types are checked
 	renamed  map[string]string // see Options.Renamed
+	timeout  time.Duration     // see Options.Timeout
 	modules  map[string]*ast.Module
 	compiler *ast.Compiler
 	store    storage.Store
@@ -246,7 +248,7 @@ func (p *program) discreet(err error) error {
 	case !ok:
 		return errors.New("the input cannot be evaluated")
 	case topdown.IsCancel(err):
-		return fmt.Errorf("the rules took more than %v", timeout)
+		return fmt.Errorf("the rules took more than %v, so %w", cmp.Or(p.timeout, timeout), ErrTimeout)
 	}
 	message := failure.Code
 	if name, _, _ := strings.Cut(failure.Message, ":"); ast.BuiltinMap[name] != nil {

@@ -1,8 +1,10 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +24,9 @@ const (
 
 	notAllowed = "the policy's allow rule does not allow this call"
 )
+
+// ErrTimeout means that the rules took too long.
+var ErrTimeout = errors.New("their evaluation was cut short")
 
 // A query evaluates some rules of a program together, and remembers the answers.
 type query struct {
@@ -140,7 +145,7 @@ func (q *query) evaluate(ctx context.Context, c *call) (*Decision, error) {
 		return nil, err
 	}
 	cancel := topdown.NewCancel()
-	defer time.AfterFunc(timeout, cancel.Cancel).Stop()
+	defer time.AfterFunc(cmp.Or(q.program.timeout, timeout), cancel.Cancel).Stop()
 	results, err := topdown.NewQuery(q.body).
 		WithCompiler(q.compiler).WithStore(q.program.store).WithTransaction(q.program.txn).
 		WithInput(input).WithTime(c.Time).WithCancel(cancel).WithMetrics(metrics.NoOp()).

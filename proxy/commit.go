@@ -24,7 +24,7 @@ type permit struct {
 // commit stores the call's record, and all that the target's own calls will be judged by.
 func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) {
 	change, handle := p.effects(t, f)
-	change.Record = t.record(forwarded(t))
+	change.Record, change.Capture = t.record(forwarded(t)), t.capture()
 	if err := p.storeCall(ctx, t, f.Facts, change); err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (p *Proxy) originToKeep(c call.Caller, action call.Action) call.Origin {
 // store makes a change durable, less the marks that are there already. It goes on if the caller leaves.
 func (p *Proxy) store(ctx context.Context, facts *call.Facts, change store.Change) (err error) {
 	change.Marks, err = facts.Unstored(change.Marks)
-	if err != nil || change.Record == nil && len(change.Tasks)+len(change.Marks) == 0 {
+	if err != nil || change.Record == nil && change.Capture == nil && len(change.Tasks)+len(change.Marks) == 0 {
 		return err
 	}
 	err = p.Store.Commit(context.WithoutCancel(ctx), change)

@@ -27,13 +27,16 @@ type verdict struct {
 	taint   []string
 	derived []call.Derived
 
-	use commerce.Use // of its mandates, or of its checkout
+	use         commerce.Use // of its mandates, or of its checkout
+	cannotSpend error
 
-	policy   string         // its digest
-	claims   jsontext.Value // that it reads
-	offered  []string       // scopes, before it dropped any
-	decision *policy.Decision
-	grant    tokens.Grant
+	// reachedRules says that every check before applyRules has passed.
+	reachedRules bool
+	policy       string         // its digest
+	claims       jsontext.Value // that it reads
+	offered      []string       // scopes, before it dropped any
+	decision     *policy.Decision
+	grant        tokens.Grant
 
 	// continues says that the call is a further round of one that has been sent.
 	continues bool
@@ -42,6 +45,9 @@ type verdict struct {
 	hold *approvals.Hold
 	// replaces is the hold that this request was approved under, if its checkout has changed since.
 	replaces *approvals.Hold
+
+	// These are only recorded: what enforcing would do to a call that is observed, and what a draft policy would.
+	would, draft ruling
 }
 
 // held reports whether the call must wait for a person, or is about a request that had to.
@@ -81,24 +87,43 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	dropped := authority.Dropped(v.Task, f.Facts)
 	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.delegates(), in.time)
 
-	var cannotSpend error
 	if v.hold == nil { // else nothing is sent, and the hold's own sending may have used the mandate up
-		v.use, cannotSpend = f.commerce.Check(v.Task, f.Facts, in.time)
+		v.use, v.cannotSpend = f.commerce.Check(v.Task, f.Facts, in.time)
 	}
+	v.offered, v.reachedRules = v.grant.Scopes().List(), true
+	return p.applyRules(ctx, standard{rules: p.Policy()}, to, action, v, f)
+}
 
-	engine := p.Policy()
-	v.policy, v.claims, v.offered = engine.Digest(), engine.Claims(c.Origin.Claims), v.grant.Scopes().List()
+// A standard is what a call is judged by: the policy in force, a draft, or what stays in force while observing.
+type standard struct {
+	rules        *policy.Engine
+	waivesScopes bool
+}
+
+// meetsCard is the function of that name, but for the scopes if s waives them.
+func (s standard) meetsCard(c call.Caller, to target, tool string, scopes tokens.Scopes) error {
+	err := meetsCard(c, to, tool, scopes)
+	if err != nil && s.waivesScopes && call.AsRefusal(err).Reason == call.InsufficientScope {
+		return nil
+	}
+	return err
+}
+
+// applyRules is the end of decide: Rego, the limit on messages, the card's demands, and what the call spends.
+func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action call.Action, v verdict, f loaded) (_ verdict, err error) {
+	c := f.caller
+	v.policy, v.claims = by.rules.Digest(), by.rules.Claims(c.Origin.Claims)
 	if in := policyInput(c, to, action, v); c.Alone { // rules about users have nobody to judge
-		v.decision, err = engine.DecideWithout(ctx, in, unknownOfUser...)
+		v.decision, err = by.rules.DecideWithout(ctx, in, unknownOfUser...)
 	} else {
-		v.decision, err = engine.Decide(ctx, in)
+		v.decision, err = by.rules.Decide(ctx, in)
 	}
 	if err != nil {
 		return v, call.Refuse(call.Unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").Because(err)
 	}
-	dropped = dropped.Union(tokens.NewScopes(v.decision.DropScopes...))
+	dropped := authority.Dropped(v.Task, f.Facts).Union(tokens.NewScopes(v.decision.DropScopes...))
 	v.grant = v.grant.Narrow(v.grant.Scopes().Without(dropped), v.grant.Expiry())
-	if err := cmp.Or(p.enforce(c, to, action, v, dropped, f.Messages), cannotSpend); err != nil {
+	if err := cmp.Or(p.enforce(by, c, to, action, v, dropped, f.Messages), v.cannotSpend); err != nil {
 		return v, err
 	}
 	// An earlier hold still holds the call: it may be this very payment, made or denied without the mandate.
@@ -109,14 +134,14 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 }
 
 // enforce turns what Rego said, the limit on messages and the card's demands into a refusal.
-func (p *Proxy) enforce(c call.Caller, to target, action call.Action, v verdict, dropped tokens.Scopes, messages int) error {
+func (p *Proxy) enforce(by standard, c call.Caller, to target, action call.Action, v verdict, dropped tokens.Scopes, messages int) error {
 	if why := v.decision.Delegation; len(why) > 0 {
 		return call.Refuse(call.DelegationDenied, strings.Join(why, "; "))
 	}
 	if limit := p.Config.Limits.MessagesPerChain; messages > limit {
 		return call.Refuse(call.DelegationDenied, fmt.Sprintf("this chain has sent its %d messages for this turn (limits.messages_per_chain)", limit))
 	}
-	if err := meetsCard(c, to, action.Tool, c.Grant.Scopes().Without(dropped)); err != nil {
+	if err := by.meetsCard(c, to, action.Tool, c.Grant.Scopes().Without(dropped)); err != nil {
 		if taken := c.Grant.Scopes().Intersect(dropped); taken.Len() > 0 {
 			return call.AsRefusal(err).Because(fmt.Errorf("%w; policy dropped: %s", err, taken))
 		}

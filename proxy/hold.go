@@ -98,7 +98,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 			Starter: c.Origin.Starter, Caller: c.Name(), Protocol: t.action.Protocol, Agent: t.target.Name, Tool: t.action.Tool,
 			Context:      cmp.Or(v.Task.Context, call.NewHolder(t.time).UUID()),
 			OperatorOnly: len(v.decision.Hold) > 0 || v.match.OperatorOnly(),
-			Reasons:      slices.Concat(v.decision.Hold, v.decision.Confirm, v.match.Reasons()),
+			Reasons:      p.holdReasons(v),
 			Sources:      v.taint, Derived: taint.Labels(v.derived),
 		},
 		Internal: approvals.Internal{
@@ -114,7 +114,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 	if err != nil {
 		return nil, err
 	}
-	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(p.callerKey(c), c.Ticket != nil)}); err != nil {
+	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(p.callerKey(c), c.Ticket != nil), Capture: t.capture()}); err != nil {
 		return nil, err
 	}
 	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Earlier: v.match.Shown(), Purchase: v.use.Purchase}
@@ -127,6 +127,11 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 		go p.notify(*h)
 	}
 	return h, err
+}
+
+// holdReasons lists why a call waits for a person.
+func (p *Proxy) holdReasons(v verdict) []string {
+	return slices.Concat(v.decision.Hold, v.decision.Confirm, v.match.Reasons())
 }
 
 // senderOf returns what it takes to send a request later, in its caller's name.
@@ -225,7 +230,7 @@ func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer
 func heldOutcome(t trail, h *approvals.Hold) outcome {
 	o := outcome{decision: audit.Allow, hold: h}
 	if t.action.Effect == call.Works {
-		o.decision, o.reason, o.detail = audit.Hold, "approval_required", strings.Join(h.Reasons, "; ")
+		o.decision, o.reason, o.detail = audit.Hold, call.ApprovalRequired, strings.Join(h.Reasons, "; ")
 	}
 	return o
 }

@@ -23,9 +23,17 @@ func (pm *permit) mayCall(tool string) bool {
 	}
 	offered := c.Grant.Scopes().Intersect(p.Agents.Wanted(to.Agent, tool))
 	in := policyInput(c, to, mcp.Use(tool), verdict{offered: offered.List()})
-	decision, err := p.Policy().DecideWithout(context.Background(), in, unknown...)
+	var err error
+	by := standard{rules: p.Policy()}
+	if to.Observed() {
+		by, err = p.firmStandard(to)
+	}
+	if err != nil {
+		return false
+	}
+	decision, err := by.rules.DecideWithout(context.Background(), in, unknown...)
 	if err != nil || decision.Verdict() == "deny" {
 		return false
 	}
-	return meetsCard(c, to, tool, c.Grant.Scopes().Without(tokens.NewScopes(decision.DropScopes...))) == nil
+	return by.meetsCard(c, to, tool, c.Grant.Scopes().Without(tokens.NewScopes(decision.DropScopes...))) == nil
 }

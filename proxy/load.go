@@ -92,7 +92,13 @@ func (p *Proxy) query(f loaded, to target, action call.Action) store.Query {
 func (p *Proxy) callerKey(c call.Caller) call.Key { return p.taint.Starter(c.Name(), c.Subject) }
 
 // tracksValues reports whether anything could use them.
-func (p *Proxy) tracksValues() bool { return p.sideEffects || p.Policy().ReadsTaint() }
+func (p *Proxy) tracksValues() bool {
+	if p.sideEffects || p.Policy().ReadsTaint() {
+		return true
+	}
+	draft := p.Draft()
+	return draft != nil && draft.ReadsTaint()
+}
 
 // lookup asks the store, and adds its answer to facts.
 func (p *Proxy) lookup(ctx context.Context, facts *call.Facts, q store.Query) error {
@@ -105,7 +111,10 @@ func (p *Proxy) lookup(ctx context.Context, facts *call.Facts, q store.Query) er
 	facts.LoadTasks(q.Tasks, found.Tasks)
 	facts.LoadMarks(append(q.Holders, found.Also...), found.Marks)
 	if q.Context != "" {
-		facts.Context, facts.Pruned = found.Context, found.Pruned
+		facts.Context = found.Context
+	}
+	if q.Context != "" || len(q.Tasks) > 0 {
+		facts.Pruned = found.Pruned
 	}
 	if q.Count != (call.Key{}) {
 		facts.Messages = found.Count

@@ -2,60 +2,34 @@ package proxy
 
 import (
 	"context"
-	"net/http"
-	"slices"
-	"time"
 
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/propagation"
-	"go.opentelemetry.io/otel/trace"
-
+	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/call"
 )
 
-// startSpan continues the caller's trace. The span is nil if none are exported.
-func (p *Proxy) startSpan(ctx context.Context, headers http.Header) (context.Context, trace.Span) {
-	if headers["Traceparent"] != nil {
-		ctx = propagation.TraceContext{}.Extract(ctx, propagation.HeaderCarrier(headers))
+// waive is what `mode: observe` does to a verdict. refusal is what decide returned with it.
+//
+// A call that would be refused or held is judged again, by the firm standard. So
+// nothing is let through but by passing each check that stays in force. A request that
+// names or repeats a hold is still answered for by that hold: sent, it could be
+// carried out twice, or after a person has denied it.
+func (p *Proxy) waive(ctx context.Context, t trail, f loaded, refusal error) (verdict, error) {
+	v := t.verdict
+	would := p.rulingOf(v, refusal)
+	if !v.reachedRules || would.decision == audit.Allow {
+		return v, refusal
 	}
-	if p.Tracer == nil {
-		return ctx, nil
+	firm, err := p.firmStandard(t.target)
+	if err != nil {
+		return v, call.ErrCheck.Because(err)
 	}
-	return p.Tracer.Start(ctx, "hopguard", trace.WithSpanKind(trace.SpanKindServer))
+	v.would, v.match.Earlier = would, nil
+	return p.applyRules(ctx, firm, t.target, t.action, v, f)
 }
 
-func traceID(ctx context.Context) string {
-	if id := trace.SpanContextFromContext(ctx).TraceID(); id.IsValid() {
-		return id.String()
-	}
-	return ""
-}
-
-// observe reports a finished call to the metrics and the trace.
-func (p *Proxy) observe(span trace.Span, t trail, o outcome) {
-	agent, operation := t.target.name(), t.action.Operation
-	p.Metrics.Call(agent, operation, o.decision, o.reason, time.Since(t.time))
-	if tool := t.action.Tool; tool != "" && t.action.Effect == call.Works {
-		p.Metrics.ToolCall(agent, tool, o.decision, o.reason)
-	}
-	for _, finding := range slices.Concat(t.action.Findings, o.findings) {
-		p.Metrics.Finding(finding)
-	}
-	if span == nil {
-		return
-	}
-	span.SetName(operation + " " + agent)
-	span.SetAttributes(
-		attribute.String("hopguard.call", t.id), attribute.String("hopguard.chain", t.record(o).Chain),
-		attribute.String("hopguard.agent", agent), attribute.String("hopguard.caller", t.caller.Name()),
-		attribute.String("hopguard.decision", o.decision), attribute.String("hopguard.reason", o.reason),
-	)
-	if tool := t.action.Tool; tool != "" {
-		span.SetAttributes(attribute.String("hopguard.tool", tool))
-	}
-	if o.failed || o.status >= http.StatusInternalServerError {
-		span.SetStatus(codes.Error, o.reason)
-	}
-	span.End()
+// firmStandard returns what stays in force on calls to a target that is only observed. One that is
+// called with hopguard's own credential cannot tell users apart, so hopguard's check of scopes is the only one.
+func (p *Proxy) firmStandard(to target) (standard, error) {
+	rules, err := p.Policy().Firm()
+	return standard{rules: rules, waivesScopes: !to.UsesOwnCredential()}, err
 }

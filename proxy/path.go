@@ -18,6 +18,7 @@ type trail struct {
 	caller  call.Caller
 	slot    *limits.Slot // nil until the caller has been let in
 	action  call.Action
+	digest  string // of a request with a side effect
 	verdict verdict
 }
 
@@ -45,6 +46,7 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 	if err := cmp.Or(decodeErr, err); err != nil {
 		return outcome{}, err
 	}
+	t.digest = p.digest(t.target, t.action)
 	if err := p.reserve(t.slot, t.action); err != nil {
 		return outcome{}, err
 	}
@@ -56,12 +58,19 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 	// What does the store know? Which chain is this?
 	facts, err := p.loadOrAlone(ctx, *t)
 	t.caller = facts.caller
+	if err == nil && t.target.Observed() {
+		facts, err = p.adoptOlderTasks(ctx, *t, facts, request)
+	}
 	if err != nil {
 		return outcome{}, err
 	}
 
 	// Do ownership, the card and Rego allow it? This writes nothing.
 	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
+	t.verdict.draft = p.tryDraft(ctx, *t, facts, err)
+	if t.target.Observed() {
+		t.verdict, err = p.waive(ctx, *t, facts, err)
+	}
 	if err != nil {
 		return outcome{}, err
 	}

@@ -48,6 +48,7 @@ type Options struct {
 	Subjects    *subjects.Keys
 	Verifier    *tokens.Verifier
 	Policy      func() *policy.Engine
+	Draft       func() *policy.Engine // returns nil if there is none
 	Revocations *revoke.List
 	Metrics     *metrics.Metrics
 	Tracer      trace.Tracer // nil for no spans
@@ -211,4 +212,4 @@ func (t target) name() string {
 }
 
 // delegates reports whether the agent may call onward, and so needs an authority.
-func (t target) delegates() bool { return len(t.MayCall) > 0 }
+func (t target) delegates() bool { return t.Delegates() }

@@ -72,6 +72,9 @@ func (s *passage) addAlias(task, hold string) {
 // clean sets up the cleaning of the reply. secrets are redacted from it.
 func (s *passage) clean(cleaner func(call.Treatment) call.Cleaner, secrets ...string) {
 	t := call.Treatment{Cleaner: s.p.cleaner, Target: s.target.Agent.Agent, Base: s.base, Fence: s.keep == nil && s.p.fenced(s.caller, s.target, s.action.Tool), Secrets: secrets, MayCall: s.mayCall}
+	if s.target.Observed() {
+		t.Cleaner, t.Fence = t.Cleaner.OnlyRedacting(), false
+	}
 	if s.keep == nil && s.p.tracksValues() {
 		s.hearing = s.p.taint.Hear(s.caller, s.target.Name)
 	}

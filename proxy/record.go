@@ -42,12 +42,31 @@ func (o outcome) refused(r call.Refusal, status int) outcome {
 	if o.decision == "" || o.decision == audit.Hold && r.Reason != "" {
 		o.decision = audit.Deny
 	}
-	o.status, o.reason, o.detail = status, r.Reason, r.Message
+	o.status, o.reason, o.detail = status, r.Reason, detailOf(r)
 	o.failed = max(status, r.Status) >= http.StatusInternalServerError
-	if r.Cause != nil {
-		o.detail = fmt.Sprintf("%.500s", strings.ToValidUTF8(r.Cause.Error(), "?"))
-	}
 	return o
+}
+
+func detailOf(r call.Refusal) string {
+	if r.Cause == nil {
+		return r.Message
+	}
+	return fmt.Sprintf("%.500s", strings.ToValidUTF8(r.Cause.Error(), "?"))
+}
+
+// A ruling is a verdict in the words of the record.
+type ruling struct{ decision, reason, detail string }
+
+// rulingOf describes a verdict, and the refusal that came with it, if any.
+func (p *Proxy) rulingOf(v verdict, refusal error) ruling {
+	switch {
+	case refusal != nil:
+		r := call.AsRefusal(refusal)
+		return ruling{audit.Deny, r.Reason, detailOf(r)}
+	case v.held() && v.hold == nil:
+		return ruling{audit.Hold, call.ApprovalRequired, strings.Join(p.holdReasons(v), "; ")}
+	}
+	return ruling{decision: audit.Allow}
 }
 
 // record builds the audit record of a call from as far as it has come.
@@ -63,6 +82,10 @@ func (t trail) record(o outcome) *audit.Record {
 		Task: cmp.Or(o.task, v.Task.ID, t.action.Names.Task), Context: cmp.Or(o.context, v.Task.Context), State: o.state,
 	}
 	r.Subject, r.Issuer = t.subject()
+	r.Digest, r.Draft, r.DraftDetail = t.digest, v.draft.decision, v.draft.detail
+	if o.decision == audit.Allow {
+		r.Would, r.WouldReason, r.Detail = v.would.decision, v.would.reason, cmp.Or(o.detail, v.would.detail)
+	}
 	if t.target.card != nil {
 		r.Card = t.target.card.Digest
 	}

@@ -86,7 +86,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 		if r.Message == authority.ErrCanceled.Message {
 			state = call.HoldCanceled
 		}
-		p.observe(span, t, result)
+		p.report(span, t, result)
 		return p.holds.Refuse(ctx, h, state, "hopguard refused it: "+r.Reason+".", t.record(result))
 	}
 
@@ -101,7 +101,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 	} else {
 		result, settled = p.sendHeld(ctx, t, facts, request)
 	}
-	p.observe(span, t, result)
+	p.report(span, t, result)
 	return p.settle(ctx, h.ID, settled)
 }
 
@@ -139,6 +139,7 @@ func (p *Proxy) checkApproved(ctx context.Context, t *trail, h *approvals.Hold, 
 		return nil, facts, err
 	}
 	t.action = request.Action()
+	t.digest = p.digest(t.target, t.action)
 	facts, err = p.load(ctx, t.caller, t.target, t.action)
 	if err != nil {
 		return nil, facts, err

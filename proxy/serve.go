@@ -25,7 +25,7 @@ func (p *Proxy) serve(r *http.Request, t *trail, a *answer, path func(context.Co
 	}
 	a.close()
 	p.leave(t.slot)
-	p.observe(span, *t, result)
+	p.report(span, *t, result)
 }
 
 // recovering makes a bug a refusal, so that its call still gets an outcome.

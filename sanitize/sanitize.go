@@ -35,6 +35,8 @@ type Cleaner struct {
 	extra   *secretSet
 	key     macKey
 	forTool bool
+
+	onlyRedacts bool
 }
 
 // New returns a Cleaner.
@@ -118,6 +120,8 @@ type Stream struct {
 	markdown markdown
 	html     htmlMedia
 	shapes   shapes
+
+	redaction redaction
 }
 
 // InFence says that the text will follow the opening line of a [Fence]. To
@@ -159,6 +163,14 @@ func (t *Stream) Close(s string) (string, Findings) {
 }
 
 func (t *Stream) run(s string, last bool) (string, Findings) {
+	clean, found := t.runStages(s, last)
+	if t.cleaner.onlyRedacts {
+		return t.redaction.run(t.cleaner, s, last), found
+	}
+	return clean, found
+}
+
+func (t *Stream) runStages(s string, last bool) (string, Findings) {
 	// No stage writes a bracket, so a whole text without one needs neither of
 	// the stages that start at it.
 	whole := last && !t.begun

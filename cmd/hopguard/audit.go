@@ -34,6 +34,10 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.Subject, "subject", "", "only calls for this user")
 	flags.StringVar(&f.Agent, "agent", "", "only calls to this agent or server")
+	flags.StringVar(&f.Tool, "tool", "", "only calls to this tool, as NAME or SERVER/NAME")
+	flags.StringVar(&f.Caller, "caller", "", "only calls from this agent; - for those from none")
+	flags.BoolVar(&f.Would, "would", false, "only observed calls that enforcing would have refused or held")
+	flags.BoolVar(&f.Draft, "draft", false, "only calls that draft_policies would have decided otherwise")
 	flags.StringVar(&f.Decision, "decision", "", "only allow, deny or hold")
 	flags.StringVar(&f.Reason, "reason", "", "only this reason, such as policy_denied")
 	flags.StringVar(&f.Task, "task", "", "only calls about this task")
@@ -50,6 +54,10 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 		}
 		if f.Last < 0 {
 			return f, usageError("--last cannot be negative")
+		}
+		// A tool's own name may have a slash, so with --agent the name is taken as it is, less that server's.
+		if server, tool := config.SplitRef(f.Tool); tool != "" && (f.Agent == "" || f.Agent == server) {
+			f.Agent, f.Tool = server, tool
 		}
 		f.Since, err = parseMoment("--since", since)
 		if err == nil {
@@ -148,7 +156,7 @@ func (p *callPrinter) print(r *audit.Record) error {
 	if p.rows == 1 {
 		fmt.Fprintln(p.table, "TIME\tCALL\tSUBJECT\tCALLER\tAGENT\tOPERATION\tDECISION\tOUTCOME")
 	}
-	cells := []string{r.Time.Format(time.RFC3339), r.Call, r.Subject, r.Caller, r.Target(), r.Operation, r.Decision, r.Outcome()}
+	cells := []string{r.Time.Format(time.RFC3339), r.Call, r.Subject, r.Caller, r.Target(), r.Operation, r.Decisions(), r.Outcome()}
 	for i, cell := range cells {
 		cells[i] = termtext.Safe(cmp.Or(cell, "-"))
 	}

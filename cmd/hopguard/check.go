@@ -40,6 +40,8 @@ type checked struct {
 	Kind       string         `json:"kind"`
 	Name       string         `json:"name"`
 	URL        string         `json:"url,omitempty"`
+	Mode       string         `json:"mode,omitempty"`
+	Capture    bool           `json:"capture,omitzero"`
 	Card       targets.State  `json:"card,omitempty"`
 	Signed     bool           `json:"signed,omitzero"`
 	Callers    string         `json:"callers,omitempty"`
@@ -83,7 +85,7 @@ func (a *app) check(ctx context.Context) error {
 		group.Go(func() error { check(c); return nil })
 	}
 	for _, agent := range set.All() {
-		run(&checked{Kind: agent.Kind(), Name: agent.Name, URL: agent.URL, MayCall: agent.MayCall}, func(c *checked) {
+		run(&checked{Kind: agent.Kind(), Name: agent.Name, URL: agent.URL, Mode: agent.Mode, Capture: agent.Capture, MayCall: agent.MayCall}, func(c *checked) {
 			c.Warnings = warnings(set, agent)
 			c.agent(ctx, cfg, agent)
 		})
@@ -95,6 +97,12 @@ func (a *app) check(ctx context.Context) error {
 		})
 	}
 	run(&checked{Kind: "policies", Name: cmp.Or(cfg.Policies, "built-in")}, func(c *checked) { c.note(policyErr) })
+	if cfg.DraftPolicies != "" {
+		run(&checked{Kind: "draft_policies", Name: cfg.DraftPolicies}, func(c *checked) {
+			_, err := policy.Load(protocol.DraftOptions(cfg))
+			c.note(err)
+		})
+	}
 	_ = group.Wait() // no check returns an error: each puts its problems in its own result
 
 	for _, c := range results {
@@ -138,6 +146,9 @@ func warnings(set *targets.Set, agent *targets.Agent) (found []string) {
 	if agent.MCP != nil && agent.MCP.Unconfined {
 		found = append(found, "it is unconfined, so its program can read hopguard's keys: give it a `user` of its own")
 	}
+	if agent.Observed() {
+		found = append(found, "it is only observed: "+whileObserved(agent.Agent))
+	}
 	if !agent.Anonymous {
 		return found
 	}
@@ -148,6 +159,15 @@ func warnings(set *targets.Set, agent *targets.Agent) (found []string) {
 		}
 	}
 	return found
+}
+
+// whileObserved says what `mode: observe` switches off for a target.
+func whileObserved(target *config.Agent) string {
+	waived := "may_call, scopes or policy"
+	if target.UsesOwnCredential() {
+		waived = "may_call or policy"
+	}
+	return "no call to it is held, or refused for " + waived + ", and its text is not cleaned or fenced"
 }
 
 func (c *checked) agent(ctx context.Context, cfg *config.Config, agent *targets.Agent) {
@@ -219,6 +239,9 @@ func (a *app) printChecked(c *checked) {
 		mayCall = cmp.Or(mayCall, "nobody")
 	}
 	rows := [][2]string{{"url", c.URL}, {"card", card}, {"callers need", c.Callers}, {"credential", c.Credential}, {"probe", c.Probe}, {"may call", mayCall}, {"sign-in", c.SignIn}}
+	if c.Capture {
+		rows = append(rows, [2]string{"capture", "its requests are kept, for `audit show --content`"})
+	}
 	for _, tool := range c.Tools {
 		rows = append(rows, [2]string{"tool", tool.Name + ": " + tool.Describe()})
 	}

@@ -25,12 +25,13 @@ type greeting struct {
 	Admin     string   `json:"admin"`
 	Request   string   `json:"request,omitempty"`
 	ReadOnly  []string `json:"read_only,omitempty"` // the tools whose hints `serve --mcp` has taken
+	Observed  []string `json:"observed,omitempty"`
 }
 
 // welcome says where the proxy is and, for one target, how to call it.
 func (a *app) welcome(r server.Running) error {
 	cfg := r.Config
-	g := greeting{PublicURL: cfg.PublicURL, Admin: r.Admin}
+	g := greeting{PublicURL: cfg.PublicURL, Admin: r.Admin, Observed: cfg.Observed()}
 	var text string
 	if cfg.Single {
 		g, text = g.single(cfg, r.Agents.All()[0])
@@ -40,6 +41,9 @@ func (a *app) welcome(r server.Running) error {
 	}
 	if !cfg.Single && len(cfg.MCP) > 0 {
 		text += fmt.Sprintf("hopguard serves each MCP server at %s/mcp/NAME\n", cfg.PublicURL)
+	}
+	for _, name := range g.Observed {
+		text += fmt.Sprintf("%s is only observed: %s\n", name, whileObserved(cfg.Agents[name]))
 	}
 	if a.json {
 		return a.emit(g)

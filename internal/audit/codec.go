@@ -90,6 +90,8 @@ var (
 	statusField    = numberOf("status")
 	durationField  = numberOf("duration_ms")
 	kindField      = numberOf("kind")
+	wouldField     = numberOf("would")
+	draftField     = numberOf("draft")
 	protocolField  = numberOf("protocol")
 	toolField      = numberOf("tool")
 	countField     = numberOf("count")

@@ -95,6 +95,14 @@ type Record struct {
 	Amount   int64  `json:"amount,omitzero" field:"42"`   // in minor units
 	Currency string `json:"currency,omitzero" field:"43"`
 	Payee    string `json:"payee,omitzero" field:"44"`
+
+	// Would is Deny or Hold if the call was allowed only because its target is observed. Detail then says more.
+	Would       string `json:"would,omitzero" field:"45"`
+	WouldReason string `json:"would_reason,omitzero" field:"46"`
+	// Draft is the decision of the draft policy, where it differs from that of the policy in force.
+	Draft       string `json:"draft,omitzero" field:"47"`
+	DraftDetail string `json:"draft_detail,omitzero" field:"48"`
+	Digest      string `json:"digest,omitzero" field:"49"` // keyed, of a request with a side effect
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action
@@ -145,12 +153,13 @@ type Filter struct {
 	Caller, Agent, Tool, Decision, Reason string // each may be None
 	Subject, Task, Chain, Call            string
 
-	ID        string    // a call, chain or task id
-	OnlyCalls bool      // leave out operators' actions and push notifications
-	Since     time.Time // inclusive
-	Until     time.Time // exclusive
-	Last      int       // keep only this many, the newest
-	First     int       // or else only this many, the oldest
+	ID           string    // a call, chain or task id
+	Would, Draft bool      // only calls whose record has that field
+	OnlyCalls    bool      // leave out operators' actions and push notifications
+	Since        time.Time // inclusive
+	Until        time.Time // exclusive
+	Last         int       // keep only this many, the newest
+	First        int       // or else only this many, the oldest
 }
 
 // Match reports whether r passes f. It takes no account of Last and First.
@@ -164,7 +173,7 @@ func (f *Filter) Match(r *Record) bool {
 func (f *Filter) matchClass(k class) bool {
 	is := func(want, got string) bool { return wants(want, cmp.Or(got, None)) }
 	return is(f.Caller, k.caller) && is(f.Agent, k.agent) && is(f.Tool, k.tool) && is(f.Decision, k.decision) && is(f.Reason, k.reason) &&
-		(k.call || !f.OnlyCalls)
+		(k.call || !f.OnlyCalls) && (k.would != "" || !f.Would) && (k.draft != "" || !f.Draft)
 }
 
 func wants(want, got string) bool { return want == "" || want == got }

@@ -70,6 +70,8 @@ func (n *Node) draw(b *strings.Builder, first, rest string) {
 	note("approval", n.Approval)
 	note("by", n.DecidedBy)
 	note("detail", n.Detail)
+	note("draft", strings.TrimSpace(n.Draft+" "+n.DraftDetail))
+	note("digest", n.Digest)
 	for i, child := range n.Children {
 		if i < len(n.Children)-1 {
 			child.draw(b, rest+"├─ ", rest+"│  ")
@@ -92,7 +94,19 @@ func (r *Record) headline() string {
 	if r.Agent != "" {
 		from += " → " + r.Target()
 	}
-	return strings.TrimSpace(fmt.Sprintf("%s  %s  %s  %s", from, r.Operation, r.Decision, r.Outcome()))
+	return strings.TrimSpace(fmt.Sprintf("%s  %s  %s  %s", from, r.Operation, r.Decisions(), r.Outcome()))
+}
+
+// Decisions gives the decision, with what enforcing and the draft policy would have done in its place.
+func (r *Record) Decisions() string {
+	text := r.Decision
+	if r.Would != "" {
+		text += " (would " + r.Would + ": " + r.WouldReason + ")"
+	}
+	if r.Draft != "" {
+		text += " (draft: " + r.Draft + ")"
+	}
+	return text
 }
 
 // Outcome says in a word how the call ended: its reason, or its task's state.

@@ -26,6 +26,9 @@ const (
 	UpstreamFailed    = "upstream_failed"
 )
 
+// ApprovalRequired is the reason that a held call has in its record.
+const ApprovalRequired = "approval_required"
+
 var statusOf = map[string]int{
 	Unauthenticated: http.StatusUnauthorized, InvalidToken: http.StatusUnauthorized,
 	InsufficientScope: http.StatusForbidden, DelegationDenied: http.StatusForbidden,
@@ -65,6 +68,12 @@ type Refusal struct {
 }
 
 func (r Refusal) Error() string { return r.Message }
+
+// Is lets errors.Is find a refusal, which == cannot compare because of its Scopes.
+func (r Refusal) Is(target error) bool {
+	other, ok := target.(Refusal)
+	return ok && r.Reason == other.Reason && r.Message == other.Message && (other.Cause == nil || errors.Is(r.Cause, other.Cause))
+}
 
 // Refuse returns a Refusal with the reason's usual status.
 func Refuse(reason, message string) Refusal {

@@ -64,6 +64,8 @@ const (
 	Take
 	// Void is Keep, but a task of another owner's becomes nobody's.
 	Void
+	// Adopt is Keep, but a task that is not stored yet is refused if another owner has any row in its context.
+	Adopt
 )
 
 // ForGood is the expiry of marks that last as long as their task.

@@ -31,6 +31,10 @@ type Config struct {
 	Secret string `yaml:"secret"`
 	// A folder of Rego files, or a bundle from `opa build`.
 	Policies string `yaml:"policies" as:"path"`
+	// Likewise, but they are only tried on each call, and the record says where they differ.
+	DraftPolicies string `yaml:"draft_policies" as:"path"`
+	// The default of each agent's and server's Mode. Default: enforce.
+	Mode string `yaml:"mode" oneof:"enforce observe"`
 
 	// Who gets agents' text fenced. Default: agents.
 	Fence string `yaml:"fence" oneof:"agents everyone nobody"`
@@ -230,6 +234,12 @@ type Agent struct {
 	Audience string `yaml:"audience"`
 	// Whether it pays, sends or deletes. No default once two agents have a URL.
 	SideEffects bool `yaml:"side_effects"`
+	// With `observe`, a call to it that may_call, scopes, Rego or taint would stop is recorded as such, and passes.
+	Mode string `yaml:"mode" oneof:"enforce observe"`
+	// Keeps each request to it, encrypted, for `audit show --content`.
+	Capture bool `yaml:"capture"`
+	// Some other agent or server is only observed, so this one can call it whatever its MayCall.
+	besideObserved bool
 	// Allows plain HTTP to an agent that is not on loopback.
 	AllowHTTP bool `yaml:"allow_http"`
 	// Opens an agent whose card asks for nothing.

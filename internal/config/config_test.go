@@ -50,13 +50,13 @@ func TestDefaults(t *testing.T) {
 	cfg := mustLoad(t, dir, oneAgent)
 	const public = "http://127.0.0.1:8700/agents/a"
 	same(t, "agent", *cfg.Agents["a"], Agent{
-		Name: "a", URL: "https://a.example", PublicURL: public, Audience: public, Model: true, Skills: "all",
+		Name: "a", URL: "https://a.example", PublicURL: public, Audience: public, Model: true, Skills: "all", Mode: Enforce,
 		Card: Card{Refresh: 5 * time.Minute}, Credential: Credential{Mode: Minted},
 	})
 	cfg.Agents = nil
 	same(t, "the rest", *cfg, Config{
 		Listen: "127.0.0.1:8700", Admin: "127.0.0.1:8701", PublicURL: "http://127.0.0.1:8700",
-		Data: filepath.Join(dir, "hopguard-data"), Fence: "agents", Limits: DefaultLimits(),
+		Data: filepath.Join(dir, "hopguard-data"), Fence: "agents", Mode: Enforce, Limits: DefaultLimits(),
 		Approvals: Approvals{Expire: 24 * time.Hour}, Console: Console{URL: "http://127.0.0.1:8701"},
 	})
 }

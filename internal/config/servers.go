@@ -40,6 +40,8 @@ type Server struct {
 	// The tools that are not to be treated as DefaultTool.
 	Tools map[string]*Tool `yaml:"tools"`
 
+	Mode       string     `yaml:"mode" oneof:"enforce observe"`
+	Capture    bool       `yaml:"capture"`
 	AllowHTTP  bool       `yaml:"allow_http"`
 	CA         string     `yaml:"ca" as:"path"`
 	ClientCert ClientCert `yaml:"client_cert"`
@@ -131,7 +133,7 @@ func (c *checker) addServers() {
 			c.fail("mcp."+name, "mcp.%s has the name of agents.%[1]s\nhint: servers and agents share one set of names, so rename one", name)
 		}
 		a := &Agent{
-			Name: name, MCP: s, PublicURL: c.cfg.PublicURL + ServersPath + "/" + name, SideEffects: true,
+			Name: name, MCP: s, PublicURL: c.cfg.PublicURL + ServersPath + "/" + name, SideEffects: true, Mode: s.Mode, Capture: s.Capture,
 			URL: s.URL, AllowHTTP: s.AllowHTTP, CA: s.CA, ClientCert: s.ClientCert, Audience: s.Audience, Anonymous: s.Anonymous,
 			Requires: s.Requires, Uses: s.Uses, Issuers: s.Issuers, Trusts: s.Trusts, Headers: s.Headers, Credential: s.Credential,
 		}

@@ -189,7 +189,7 @@ func (id *Identifier) withHop(c call.Caller, hop *tokens.Hop) (call.Caller, erro
 	if err != nil {
 		return c, err
 	}
-	if len(a.MayCall) == 0 {
+	if !a.Delegates() {
 		return c, call.Refuse(call.DelegationDenied, a.Name+" may not call other agents: it has no may_call")
 	}
 	c.Ticket = id.Open(hop.Handle)

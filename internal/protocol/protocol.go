@@ -4,6 +4,7 @@ package protocol
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
@@ -36,5 +37,12 @@ func Effect(protocol, operation string) policy.Effect {
 func PolicyOptions(cfg *config.Config) policy.Options {
 	o := cfg.PolicyOptions()
 	o.Renamed, o.WithTools = wire.Renamed(), mcp.WithTools()
+	return o
+}
+
+// DraftOptions is PolicyOptions for `draft_policies`. A call waits for the draft, so that is given little time.
+func DraftOptions(cfg *config.Config) policy.Options {
+	o := PolicyOptions(cfg)
+	o.Path, o.Timeout = cfg.DraftPolicies, 100*time.Millisecond
 	return o
 }

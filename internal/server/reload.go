@@ -61,6 +61,7 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 	}
 	g.proxy, err = proxy.New(proxy.Options{
 		Config: cfg, Agents: g.agents, Store: s.store, Keys: s.keys, Subjects: subjectKeys, Verifier: verifier, Policy: engine,
+		Draft:       policy.WatchDraft(g.ctx, protocol.DraftOptions(cfg), s.Log),
 		Revocations: s.revocations, Metrics: s.metrics, Tracer: s.tracer, Log: s.Log, Process: s.process,
 	})
 	if err != nil {
@@ -78,6 +79,9 @@ func (s *server) build(ctx context.Context, cfg *config.Config, previous *genera
 
 // start sends new calls to g.
 func (s *server) start(g *generation) {
+	if observed := g.cfg.Observed(); len(observed) > 0 {
+		s.Log.Warn("some targets are only observed: calls to them are not refused for may_call, scopes or policy, nor held, and their text is not cleaned", "targets", observed)
+	}
 	paceCollector(g.cfg.Limits.Memory)
 	s.process.Set(g.cfg.Limits, g.agents)
 	s.work.Go(func() { g.agents.Run(g.ctx) })

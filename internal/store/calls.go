@@ -110,9 +110,10 @@ func (s *Store) Lookup(ctx context.Context, q Query) (Found, error) {
 
 // A Change is stored whole or not at all, but see Commit.
 type Change struct {
-	Record *audit.Record // may be nil
-	Tasks  []call.Task   // in order
-	Marks  []call.Mark
+	Record  *audit.Record // may be nil
+	Tasks   []call.Task   // in order
+	Marks   []call.Mark
+	Capture *Capture // may be nil
 }
 
 var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -139,6 +140,9 @@ func (s *Store) Commit(_ context.Context, c Change) error {
 			return fmt.Errorf("a mark's name has %d bytes; the limit is %d", len(m.Name), maxMarkName)
 		}
 		r.marks[i] = newMarkRow(m)
+	}
+	if c.Capture != nil {
+		r.statements = []statement{s.putCapture(c.Capture)}
 	}
 	if c.Record != nil {
 		buffer := recordBuffers.Get().(*[]byte)

@@ -24,7 +24,7 @@ func (v *view) claimTask(t *taskRow) bool {
 
 	if stored == nil || t.ID == "" && !live || t.ID != "" && t.Claim == call.Take && (!own || stored.over()) {
 		// Or a call that was under way as its owner lost the context would let them back in.
-		if !t.NewContext && slices.ContainsFunc(v.othersInContext(t), func(r *taskRow) bool { return r.issued }) {
+		if !t.NewContext && slices.ContainsFunc(v.othersInContext(t), func(r *taskRow) bool { return r.issued || t.Claim == call.Adopt && t.ID != "" && t.Context != "" }) {
 			return false
 		}
 		if live {

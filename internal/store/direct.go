@@ -53,7 +53,7 @@ const (
 var (
 	lockAllTasks  = statement{sql: `SELECT pg_advisory_xact_lock(` + tasksLock + `)`}
 	lockSomeTasks = statement{sql: `SELECT pg_advisory_xact_lock_shared(` + tasksLock + `)`}
-	claimNames    = [...]string{call.Keep: "keep", call.Take: "take", call.Void: "void"}
+	claimNames    = [...]string{call.Keep: "keep", call.Take: "take", call.Void: "void", call.Adopt: "adopt"}
 )
 
 func claimTasks(group []*request) []statement {

@@ -66,7 +66,7 @@ func (m *model) claim(t call.Task) bool {
 	switch {
 	case !exists || t.Claim == call.Take && (old.Owner != t.Owner || old.Ended || old.State == ""):
 		for _, other := range m.contexts {
-			if other.NewContext && rivals(t, other) {
+			if (other.NewContext || t.Claim == call.Adopt && t.ID != "") && rivals(t, other) {
 				return false
 			}
 		}
@@ -138,7 +138,7 @@ func TestStateMatchesModel(t *testing.T) {
 					c.Tasks = append(c.Tasks, call.Task{
 						Agent: agent, ID: pick(id, id, id+"+", ""), Owner: owner, Context: context, Upstream: upstream, Memory: memory, Handle: key(9),
 						Chain: pick("", "x", "y"), State: state, Ended: state == "done", Updated: now.Add(time.Duration(rng.IntN(1000)) * time.Second),
-						Claim: []call.Claim{call.Keep, call.Keep, call.Take, call.Void}[rng.IntN(4)], NewContext: newContext,
+						Claim: []call.Claim{call.Keep, call.Keep, call.Take, call.Void, call.Adopt}[rng.IntN(5)], NewContext: newContext,
 					})
 				}
 				for range rng.IntN(3) {

@@ -185,6 +185,7 @@ func (s *Store) keepPruning(ctx context.Context) {
 		case <-next:
 			s.warn("sweep expired state", s.sweep(ctx, time.Now()))
 			s.warn("prune the audit log", s.pruneLog(ctx, time.Now()))
+			s.warn("prune captured requests", s.pruneCaptures(ctx, time.Now()))
 			s.warn("prune tasks", s.pruneTasks(ctx, time.Now()))
 		}
 	}

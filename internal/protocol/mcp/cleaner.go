@@ -135,7 +135,7 @@ func (c *cleaner) cleanText(raw string) string {
 	clean, found := c.text.Clean(raw)
 	c.latest |= found
 	if c.treatment.Values != nil {
-		sanitize.Values(clean, c.treatment.Values)
+		c.text.Values(clean, c.treatment.Values)
 	}
 	return clean
 }

@@ -138,7 +138,7 @@ func (in *Inspector) cleanString(raw string) string {
 	clean, found := in.cleaner.Clean(raw)
 	in.latest |= found
 	if in.opts.Values != nil && !slices.Contains(in.at.ids[:], clean) {
-		sanitize.Values(clean, in.opts.Values)
+		in.cleaner.Values(clean, in.opts.Values)
 	}
 	return clean
 }

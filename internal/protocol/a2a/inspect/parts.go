@@ -196,7 +196,7 @@ func (in *Inspector) cleanText(t *text, parts []part, ends bool) {
 		p.found |= found
 		in.found |= found
 		if in.opts.Values != nil {
-			t.values(p.text, in.opts.Values)
+			t.values(in.cleaner, p.text, in.opts.Values)
 		}
 	}
 	// The cleaner may have held back the end of one part and released it with the

@@ -142,7 +142,7 @@ BEGIN
 
     IF NOT known OR t.id = '' AND NOT live OR t.id <> '' AND claim = 'take' AND (NOT own OR stored.ended = 1 OR stored.state = '') THEN
         IF NOT new_context THEN
-            IF EXISTS (SELECT FROM others_in_context(t) WHERE issued = 1) THEN
+            IF EXISTS (SELECT FROM others_in_context(t) WHERE issued = 1 OR claim = 'adopt' AND t.id <> '' AND t.context <> '') THEN
                 RETURN false;
             END IF;
         END IF;
