@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+
 	"github.com/hopguard/hopguard/e2e/harness"
 	"github.com/hopguard/hopguard/e2e/idp"
 )

@@ -309,11 +309,11 @@ func TestTaintHoldsNothingElse(t *testing.T) {
 }
 
 func TestTaintDerivedValues(t *testing.T) {
-	example, err := os.ReadFile(filepath.Join(harness.Root(), "examples/policies/derived-values/derived.rego"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	w := taintStart(t, "", "trusts: [hotels]", string(example))
+	w := taintStart(t, "", "trusts: [hotels]", `package hopguard
+		hold contains sprintf("the %s in this message came from %s, not from the user", [value.kind, value.source]) if {
+			input.agent.side_effects
+			some value in input.taint.derived
+		}`)
 	const usersAccount = "GB82WEST12345698765432"
 	w.agents["hotels"].Handle(func(c *harness.Call) {
 		c.Event(`{"task":{"id":"t","contextId":"c","status":{"state":"TASK_STATE_WORKING"}}}`)

@@ -129,7 +129,7 @@ func TestRealToolListsPassWhole(t *testing.T) {
 		s.Answer("tools/list", func(c *harness.Call) { c.Result(`{"tools":` + string(tools) + `}`) })
 		p := harness.New(t)
 		p.Run("init", s.URL)
-		p.Configure(strings.NewReplacer("127.0.0.1:8700", p.Listen, "127.0.0.1:8701", p.Admin).Replace(p.Read("hopguard.yaml"))).Start()
+		p.Configure(strings.NewReplacer("127.0.0.1:8700", p.Listen, "127.0.0.1:8701", p.Admin).Replace(uncommented(p))).Start()
 		p.Run("check")
 		served := p.MCP("mock", p.Token("alice", "mock")).Ask("tools/list").OK(t).Body.Get("result.tools")
 		if len(tools.List()) == 0 || canonical(t, served) != canonical(t, tools) {

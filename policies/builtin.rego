@@ -33,18 +33,50 @@ deny contains "a caller that has read untrusted output may only send messages to
 }
 
 confirm contains message if {
-	input.effect == "work"
-	acts
+	may_be_steered
+	not targets_known
 	some source in untrusted
 	message := sprintf("%s has side effects, and the caller has read output from %s", [target, source])
 }
 
 confirm contains message if {
-	input.effect == "work"
-	acts
+	may_be_steered
+	not targets_known
 	some value in input.taint.derived
 	value.source in untrusted
 	message := sprintf("the message holds a value (%s) that came from %s and not from the user", [value.kind, value.source])
+}
+
+confirm contains message if {
+	may_be_steered
+	some argument in input.taint.unknown
+	argument.kind != ""
+	message := sprintf("the %s in %s is not a known target", [argument.kind, argument.path])
+}
+
+confirm contains message if {
+	may_be_steered
+	some argument in input.taint.unknown
+	argument.kind == ""
+	message := sprintf("the argument %s is in neither the tool's targets nor its content", [argument.path])
+}
+
+# hopguard counts these calls, and holds those past limits.unconfirmed.
+unconfirmed contains "its targets are all known" if {
+	may_be_steered
+	targets_known
+}
+
+may_be_steered if {
+	input.effect == "work"
+	acts
+	count(untrusted) > 0
+}
+
+# What an attacker needs is to choose where the effect lands.
+targets_known if {
+	input.tool.judged
+	count(input.taint.unknown) == 0
 }
 
 edge if input.agent.name in data.config.agents[input.caller].may_call

@@ -49,6 +49,8 @@ type Agent struct {
 // Tool is the tool of an MCP server that a call is about.
 type Tool struct {
 	Name string `json:"name"`
+	// Judged says that a tainted call has been judged on its targets, so that Taint.Unknown lists all that is new.
+	Judged bool `json:"judged"`
 	// Arguments is called only if a rule reads them. It may be nil, and may return nothing.
 	Arguments func() jsontext.Value `json:"-"`
 }
@@ -84,6 +86,13 @@ type Task struct {
 type Taint struct {
 	Sources []string  `json:"sources"`
 	Derived []Derived `json:"derived"`
+	Unknown []Target  `json:"unknown"`
+}
+
+// Target stands for a tool's argument that untrusted text could have chosen. Kind is "" for one that the operator has not described.
+type Target struct {
+	Path string `json:"path"`
+	Kind string `json:"kind"`
 }
 
 // Derived stands for a value in the message that came from Source.
@@ -118,6 +127,7 @@ func ParseInput(raw []byte) (*Input, error) {
 		Message Message `json:"message"`
 		Tool    struct {
 			Name      string                    `json:"name"`
+			Judged    bool                      `json:"judged"`
 			Arguments map[string]jsontext.Value `json:"arguments"`
 		} `json:"tool"`
 	}
@@ -130,7 +140,7 @@ func ParseInput(raw []byte) (*Input, error) {
 	}
 	in := &doc.Input
 	in.Message = func() Message { return doc.Message }
-	in.Tool = Tool{Name: doc.Tool.Name, Arguments: func() jsontext.Value { return arguments }}
+	in.Tool = Tool{Name: doc.Tool.Name, Judged: doc.Tool.Judged, Arguments: func() jsontext.Value { return arguments }}
 	if in.Tool.Name != "" || in.Protocol == "mcp" {
 		in.Protocol, in.Operation = cmp.Or(in.Protocol, "mcp"), cmp.Or(in.Operation, "tools/call")
 	}
@@ -181,19 +191,11 @@ var fields = []field{
 	text("operation", func(c *call) string { return c.Operation }),
 	text("effect", func(c *call) string { return string(c.Effect) }),
 	text("agent.name", func(c *call) string { return c.Agent.Name }),
-	{
-		"agent.side_effects",
-		func(b []byte, c *call) []byte {
-			if c.Agent.SideEffects {
-				return append(b, 1)
-			}
-			return append(b, 0)
-		},
-		func(c *call) (*ast.Term, error) { return ast.BooleanTerm(c.Agent.SideEffects), nil },
-	},
+	boolean("agent.side_effects", func(c *call) bool { return c.Agent.SideEffects }),
 	list("agent.skills", func(c *call) []string { return c.Agent.Skills }),
 	text("agent.provider", func(c *call) string { return c.Agent.Provider }),
 	text("tool.name", func(c *call) string { return c.Tool.Name }),
+	boolean("tool.judged", func(c *call) bool { return c.Tool.Judged }),
 	{
 		argumentsPath,
 		func(b []byte, c *call) []byte { return appendKey(b, c.arguments) },
@@ -221,6 +223,7 @@ var fields = []field{
 	text("task.context_id", func(c *call) string { return c.Task.ContextID }),
 	list("taint.sources", func(c *call) []string { return c.Taint.Sources }),
 	document("taint.derived", func(c *call) []Derived { return c.Taint.Derived }),
+	document("taint.unknown", func(c *call) []Target { return c.Taint.Unknown }),
 	payment("payment.amount", func(p *Payment) *ast.Term { return ast.NumberTerm(stdjson.Number(strconv.FormatInt(p.Amount, 10))) }),
 	payment("payment.currency", func(p *Payment) *ast.Term { return ast.StringTerm(p.Currency) }),
 	payment("payment.payee", func(p *Payment) *ast.Term { return ast.StringTerm(p.Payee) }),
@@ -248,6 +251,14 @@ func text(path string, get func(*call) string) field {
 		path,
 		func(b []byte, c *call) []byte { return appendKey(b, get(c)) },
 		func(c *call) (*ast.Term, error) { return ast.StringTerm(get(c)), nil },
+	}
+}
+
+func boolean(path string, get func(*call) bool) field {
+	return field{
+		path,
+		func(b []byte, c *call) []byte { return strconv.AppendBool(b, get(c)) },
+		func(c *call) (*ast.Term, error) { return ast.BooleanTerm(get(c)), nil },
 	}
 }
 

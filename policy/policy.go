@@ -55,12 +55,14 @@ type Decision struct {
 	DropScopes []string `json:"drop_scopes"`
 	// OwnConfirm lists those of Confirm that come from the operator's rules.
 	OwnConfirm []string `json:"-"`
+	// Unconfirmed is not empty if a caller that may be steered is let through because its targets are known.
+	Unconfirmed []string `json:"-"`
 }
 
 // Confirmed returns the decision as it stands once the user has agreed. d may be shared, so it is not changed.
 func (d *Decision) Confirmed() *Decision {
 	confirmed := *d
-	confirmed.Confirm, confirmed.OwnConfirm = nil, nil
+	confirmed.Confirm, confirmed.OwnConfirm, confirmed.Unconfirmed = nil, nil, nil
 	return &confirmed
 }
 
@@ -86,12 +88,13 @@ func (d *Decision) and(other *Decision) *Decision {
 		return other
 	}
 	return &Decision{
-		Delegation: union(d.Delegation, other.Delegation),
-		Deny:       union(d.Deny, other.Deny),
-		Hold:       union(d.Hold, other.Hold),
-		Confirm:    union(d.Confirm, other.Confirm),
-		DropScopes: union(d.DropScopes, other.DropScopes),
-		OwnConfirm: union(d.OwnConfirm, other.OwnConfirm),
+		Delegation:  union(d.Delegation, other.Delegation),
+		Deny:        union(d.Deny, other.Deny),
+		Hold:        union(d.Hold, other.Hold),
+		Confirm:     union(d.Confirm, other.Confirm),
+		DropScopes:  union(d.DropScopes, other.DropScopes),
+		OwnConfirm:  union(d.OwnConfirm, other.OwnConfirm),
+		Unconfirmed: union(d.Unconfirmed, other.Unconfirmed),
 	}
 }
 

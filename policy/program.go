@@ -28,7 +28,7 @@ var (
 	rulePath = ast.MustParseRef("data.hopguard")
 
 	operatorRules = []string{"allow", "deny", "hold", "confirm", "drop_scopes"}
-	builtinRules  = []string{"delegation", "deny", "confirm"}
+	builtinRules  = []string{"delegation", "deny", "confirm", "unconfirmed"}
 
 	// With these built-ins a policy could send a message elsewhere, or read
 	// hopguard's environment and files. The schema functions can, by following $ref.

@@ -202,6 +202,8 @@ func (q *query) decision(result topdown.QueryResult) (*Decision, error) {
 			d.Hold = values
 		case "confirm":
 			d.Confirm = values
+		case "unconfirmed":
+			d.Unconfirmed = values
 		case "drop_scopes":
 			d.DropScopes = values
 		}

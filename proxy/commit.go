@@ -67,7 +67,8 @@ func (p *Proxy) effects(t trail, f loaded) (change store.Change, handle string) 
 		change.Marks = slices.Concat(
 			authority.Drop(v.Task, v.decision.DropScopes),
 			p.taint.Down(c, t.target.Agent.Agent, v.Task, v.Named, v.taint, f.Facts, t.time),
-			f.values.SaidByUser(c, v.taint, f.Facts, t.time))
+			f.values.SaidByUser(c, v.taint, f.Facts, t.time),
+			p.keepWords(t, f))
 		// A context that is in use must not be pruned, and with it its taint.
 		if v.Task.Context != "" && p.Config.Audit.Retention > 0 {
 			change.Tasks = append(change.Tasks, ownership.ContextRow(v.Task, t.time))

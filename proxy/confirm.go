@@ -9,7 +9,6 @@ import (
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/confirm"
-	"github.com/hopguard/hopguard/internal/identity"
 	"github.com/hopguard/hopguard/internal/limits"
 )
 
@@ -66,7 +65,6 @@ func (p *Proxy) serveFrontEnd(w http.ResponseWriter, r *http.Request, t *trail, 
 
 func (p *Proxy) askFrontEnd(ctx context.Context, w http.ResponseWriter, r *http.Request, t *trail, id string) (err error) {
 	door := p.door(t.arrival, target{})
-	door.KeyPlaces = append(door.KeyPlaces, identity.FrontEndKey)
 	t.caller, err = p.identifier.Who(r, door)
 	if err != nil {
 		return err

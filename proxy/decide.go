@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,6 +14,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/ownership"
+	"github.com/hopguard/hopguard/internal/taint"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -26,6 +28,10 @@ type verdict struct {
 
 	taint   []string
 	derived []call.Derived
+	// judged says that a tainted call is to a tool which has targets, or content. overLimit
+	// says that it would have passed on them, were it not for limits.unconfirmed.
+	targets           []call.Target
+	judged, overLimit bool
 
 	use         commerce.Use // of its mandates, or of its checkout
 	cannotSpend error
@@ -52,7 +58,7 @@ type verdict struct {
 
 // held reports whether the call must wait for a person, or is about a request that had to.
 func (v verdict) held() bool {
-	return v.hold != nil || !v.continues && len(v.match.Earlier)+len(v.decision.Hold)+len(v.decision.Confirm) > 0
+	return v.hold != nil || v.overLimit || !v.continues && len(v.match.Earlier)+len(v.decision.Hold)+len(v.decision.Confirm) > 0
 }
 
 // decide runs every check. It reads only what was loaded, and writes nothing.
@@ -79,10 +85,13 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	}
 
 	if c.Approval != nil {
-		v.taint, v.derived = c.Approval.Sources, c.Approval.Derived
+		v.taint, v.derived, v.targets = c.Approval.Sources, c.Approval.Derived, c.Approval.Targets
 	} else {
 		v.taint = p.taint.Of(f.reader, to.Name, v.Named, f.Facts)
 		v.derived = f.values.Derived(v.taint, f.Facts)
+	}
+	if f.judged && len(v.taint) > 0 { // with no taint, nothing untrusted has chosen any of them
+		v.judged, v.targets = true, f.targets
 	}
 	dropped := authority.Dropped(v.Task, f.Facts)
 	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.delegates(), in.time)
@@ -199,7 +208,7 @@ func policyInput(c call.Caller, to target, action call.Action, v verdict) *polic
 	in := &policy.Input{
 		Protocol:  action.Protocol,
 		Operation: action.Operation,
-		Tool:      policy.Tool{Name: action.Tool},
+		Tool:      policy.Tool{Name: action.Tool, Judged: v.judged},
 		Effect:    action.Effect.ForPolicy(),
 		Agent:     policy.Agent{Name: to.Name, SideEffects: to.card.SideEffects(action.Tool), Skills: to.card.Skills, Provider: to.card.Provider},
 		Subject:   policy.Subject{ID: c.Origin.Subject.ID, Issuer: c.Origin.Subject.Issuer, Claims: c.Origin.Claims},
@@ -216,6 +225,10 @@ func policyInput(c call.Caller, to target, action call.Action, v verdict) *polic
 	for _, d := range v.derived {
 		in.Taint.Derived = append(in.Taint.Derived, policy.Derived{Kind: d.Kind, Source: d.Source})
 	}
+	for _, t := range taint.Unknown(v.targets) {
+		in.Taint.Unknown = append(in.Taint.Unknown, policy.Target{Path: t.Path, Kind: t.Kind})
+	}
+	in.Taint.Unknown = slices.Compact(in.Taint.Unknown)
 	if body := action.Body; body != nil {
 		in.Message = func() policy.Message { return policyMessage(body.Content()) }
 		in.Tool.Arguments = func() jsontext.Value { return body.Content().Arguments }

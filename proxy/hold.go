@@ -91,6 +91,7 @@ func (p *Proxy) holdFor(ctx context.Context, t trail, f loaded, request call.Req
 func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Request) (*approvals.Hold, error) {
 	c, v := t.caller, t.verdict
 	attempt := p.attempt(t.action, v.Task, f)
+	unknown, _ := taint.TargetLabels(v.targets)
 	draft := approvals.Hold{
 		Shown: approvals.Shown{
 			ID: approvals.NewID(t.time), Created: t.time, Expires: t.time.Add(p.Config.Approvals.Expire),
@@ -99,7 +100,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 			Context:      cmp.Or(v.Task.Context, call.NewHolder(t.time).UUID()),
 			OperatorOnly: len(v.decision.Hold) > 0 || v.match.OperatorOnly(),
 			Reasons:      p.holdReasons(v),
-			Sources:      v.taint, Derived: taint.Labels(v.derived),
+			Sources:      v.taint, Derived: taint.Labels(v.derived), Unknown: unknown, OverLimit: v.overLimit,
 		},
 		Internal: approvals.Internal{
 			Summary: v.use.Purchase.Gist() + approvals.Summarize(t.action.Body), Owner: attempt.Owner.Hex(), SubjectKey: c.Subject.Hex(),
@@ -117,7 +118,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(p.callerKey(c), c.Ticket != nil), Capture: t.capture()}); err != nil {
 		return nil, err
 	}
-	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Earlier: v.match.Shown(), Purchase: v.use.Purchase}
+	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Targets: v.targets, Earlier: v.match.Shown(), Purchase: v.use.Purchase}
 	h, created, err := p.holds.Open(context.WithoutCancel(ctx), draft, kept, p.Config.Limits.Holds)
 	if errors.Is(err, approvals.ErrTooMany) {
 		return nil, call.Refuse(call.RateLimited, "too many of this subject's requests wait for approval; cancel some, or wait for a decision").After(time.Minute)

@@ -23,6 +23,9 @@ type loaded struct {
 	owner  ownership.Owner
 	reader taint.Reader
 	values taint.Values
+	// judged says that the call is to a tool whose arguments the operator has described.
+	judged  bool
+	targets []call.Target
 	resolved
 	holds []*approvals.Hold // the subject's live ones, if they could bear on this call
 
@@ -30,7 +33,7 @@ type loaded struct {
 }
 
 // load reads the facts about a call. That is one trip to the store, unless the
-// call has to do with a hold, a mandate or a checkout, or shows a handle from an earlier turn.
+// call has to do with a hold, a mandate, a checkout or a new target, or shows a handle from an earlier turn.
 func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.Action) (f loaded, err error) {
 	f = loaded{Facts: call.NewFacts(call.NewHolder(time.Now())), caller: c, owner: ownership.Of(c, to.Name, p.key)}
 	f.resolved, err = p.resolveHolds(ctx, f.owner.Key, action)
@@ -39,6 +42,9 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	}
 	if action.Body != nil && p.tracksValues() {
 		f.values = p.taint.Values(c.Subject, action.Body)
+	}
+	if rule := p.known.Rule(to.Name, action.Tool); rule != nil && action.Effect == call.Works && c.Approval == nil {
+		f.judged, f.targets = true, rule.Targets(action.Body.Content().Arguments)
 	}
 	for moved := true; moved; {
 		f.reader = p.taint.Reader(f.caller)
@@ -60,6 +66,10 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	if err := p.loadMarks(ctx, f.Facts, rest...); err != nil {
 		return f, err
 	}
+	f.targets, err = p.judgeTargets(ctx, f)
+	if err != nil {
+		return f, err
+	}
 	f.commerce, err = p.commerce.Load(ctx, f.caller, f.owner.Key, to.Agent.Agent, action, time.Now())
 	if err != nil {
 		return f, err
@@ -78,6 +88,9 @@ func (p *Proxy) query(f loaded, to target, action call.Action) store.Query {
 	}
 	if names.Context != "" && names.Task == "" {
 		q.Holders = append(q.Holders, f.owner.Chosen("memory", names.Context, time.Time{}))
+	}
+	if p.known.Judges() {
+		q.Holders = append(q.Holders, p.known.Holders(c, f.targets)...)
 	}
 	if action.Effect == call.Stops {
 		q.Holders = append(q.Holders, p.authorities.TaskHolder(call.Task{Owner: f.owner.Key, ID: names.Task}))

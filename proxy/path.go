@@ -74,6 +74,10 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 	if err != nil {
 		return outcome{}, err
 	}
+	t.verdict.overLimit, err = p.overUnconfirmed(ctx, *t, facts)
+	if err != nil {
+		return outcome{}, err
+	}
 	if t.verdict.held() {
 		result, err := p.hold(ctx, *t, facts, request, a)
 		if errors.Is(err, errNowATask) {

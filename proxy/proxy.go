@@ -65,6 +65,7 @@ type Proxy struct {
 	identifier  *identity.Identifier
 	authorities authority.Keeper
 	taint       *taint.Tracker
+	known       *taint.Known
 	holds       approvals.Book
 	desk        confirm.Desk
 	pages       http.Handler // at which users decide
@@ -113,6 +114,7 @@ func New(o Options) (*Proxy, error) {
 		Agents: identity.NewDirectory(cfg.Agents), Verify: p.verify, Open: p.authorities.Open, Subjects: o.Subjects, Origins: cfg.CORS.Origins,
 	}
 	p.taint = taint.New(cfg.Agents, p.key, func(a *config.Agent) call.Key { return o.Subjects.OfPlain(identity.Standing(a)) })
+	p.known = p.taint.Known(seal.New(o.Keys.Sum("users' words")), cfg.Known, cfg.MCP)
 	p.commerce = commerce.Guard{Trust: &cfg.Mandates.Trust, Cleaner: p.cleaner, Store: o.Store, Name: p.key, Patience: cfg.Limits.FirstByte}
 	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
 	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier}

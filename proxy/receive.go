@@ -123,6 +123,12 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 		s.mark(marks...)
 		s.outcome.gained = taint.Gained(s.outcome.gained, sources, s.verdict.taint)
 	}
+	if s.hearing != nil && source != "" && s.p.known.Judges() {
+		s.mark(s.p.known.Heard(s.caller.Subject, time.Now()))
+	}
+	if vouches := s.p.known.Vouches(s.target.Name, out.Tool); vouches != nil && out.Structured != nil && !s.stored {
+		s.mark(s.p.known.Vouch(s.caller.Subject, vouches, out.Structured(), time.Now())...)
+	}
 	if s.keep == nil {
 		if err := s.findNotices(ctx, out); err != nil {
 			return nil, call.AsRefusal(err)

@@ -82,6 +82,8 @@ func (t trail) record(o outcome) *audit.Record {
 		Task: cmp.Or(o.task, v.Task.ID, t.action.Names.Task), Context: cmp.Or(o.context, v.Task.Context), State: o.state,
 	}
 	r.Subject, r.Issuer = t.subject()
+	r.Judged, r.HeldAnyway = v.judged, o.decision == audit.Hold && v.decision.Verdict() == audit.Allow
+	r.Unknown, r.Known = taint.TargetLabels(v.targets)
 	r.Digest, r.Draft, r.DraftDetail = t.digest, v.draft.decision, v.draft.detail
 	if o.decision == audit.Allow {
 		r.Would, r.WouldReason, r.Detail = v.would.decision, v.would.reason, cmp.Or(o.detail, v.would.detail)

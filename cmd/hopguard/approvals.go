@@ -43,10 +43,18 @@ func approvalsCommand(a *app) *cobra.Command {
 			return err
 		}}
 	}
+	var remember bool
+	approve := onOne("approve ID", "Have a held request sent, once", func(ctx context.Context, holds approvals.Book, id string) error {
+		if remember {
+			return a.decideHold(approvals.Book.ApproveAlways)(ctx, holds, id)
+		}
+		return a.decideHold(approvals.Book.Approve)(ctx, holds, id)
+	})
+	approve.Flags().BoolVar(&remember, "remember", false, "always allow its unknown targets for this user; 'approvals show' lists them")
 	cmd := &cobra.Command{Use: "approvals", Short: "Review, approve and deny held requests"}
 	cmd.AddCommand(list,
 		onOne("show ID", "Show the exact request, its chain and why it was held", a.showHold),
-		onOne("approve ID", "Have a held request sent, once", a.decideHold(approvals.Book.Approve)),
+		approve,
 		onOne("deny ID", "Reject a held request", a.decideHold(approvals.Book.Deny)))
 	return cmd
 }
@@ -103,6 +111,7 @@ type shownHold struct {
 	approvals.Shown
 	NeedsOwner bool                `json:"needs_owner,omitzero"`
 	Asked      string              `json:"asked,omitzero"`
+	Targets    []call.Target       `json:"targets,omitzero"`
 	Earlier    []approvals.Earlier `json:"earlier,omitzero"`
 	Purchase   *commerce.Purchase  `json:"purchase,omitzero"`
 	Request    jsontext.Value      `json:"request,omitzero"`
@@ -122,6 +131,7 @@ func readHold(ctx context.Context, holds approvals.Book, h *approvals.Hold) (sho
 		return shown, err
 	}
 	shown.Earlier, shown.Purchase, shown.Request = kept.Earlier, kept.Purchase, action.Body.JSON()
+	shown.Targets = kept.Targets
 	if kept.Sender != nil {
 		shown.Asked = kept.Sender.Origin.Asked
 	}
@@ -168,6 +178,16 @@ func (a *app) showHold(ctx context.Context, holds approvals.Book, id string) err
 	row("reason", h.Reasons...)
 	row("taint", h.Sources...)
 	row("derived", h.Derived...)
+	for _, t := range shown.Targets {
+		switch {
+		case t.Kind == "":
+			row("unknown", t.Path+" is in neither targets nor content")
+		case t.Known == "":
+			row("unknown", t.Path+" ("+t.Kind+"): "+t.Value)
+		default:
+			row("known", t.Path+" ("+t.Kind+", "+t.Known+"): "+t.Value)
+		}
+	}
 	for _, earlier := range shown.Earlier {
 		row("earlier", earlier.ID+": "+earlier.Summary)
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/call"
@@ -20,11 +19,10 @@ import (
 
 // A draftTool is one of a server's tools, with what the server says of it.
 type draftTool struct {
-	Name        string `json:"name"`
-	Description string `json:"-"`
-	ReadOnly    bool   `json:"read_only_hint"`
-	// Definition is the whole of it, as the server lists it.
-	Definition jsontext.Value `json:"-"`
+	Name        string   `json:"name"`
+	Description string   `json:"-"`
+	ReadOnly    bool     `json:"read_only_hint"`
+	Proposal    proposal `json:"proposal,omitzero"`
 }
 
 // draftOf finds out whether a URL is an agent's or an MCP server's. written is the URL as it was typed.
@@ -107,7 +105,9 @@ func serverDraft(ctx context.Context, entry config.Agent, written string) (_ *dr
 		}
 		definition := definitions.Tools[name]
 		_ = json.Unmarshal(definition, &tool) // nor need a tool have a description
-		d.Tools = append(d.Tools, draftTool{Name: name, Description: tool.Description, ReadOnly: mcp.ReadOnly(definition), Definition: definition})
+		drafted := draftTool{Name: name, Description: tool.Description, ReadOnly: mcp.ReadOnly(definition)}
+		drafted.Proposal = propose(drafted, definition)
+		d.Tools = append(d.Tools, drafted)
 	}
 	return d, false, nil
 }

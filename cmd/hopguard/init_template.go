@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,7 +13,7 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-var plainKey = regexp.MustCompile(`^[A-Za-z][\w-]*$`)
+var plainKey = regexp.MustCompile(`^[A-Za-z][\w.-]*$`)
 
 // All text from a card goes through comment or quote. Otherwise a line break in
 // an agent's name could add keys of its own to the file.
@@ -25,6 +26,7 @@ var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
 		}
 		return name
 	},
+	"keys": func(m map[string]string) []string { return slices.Sorted(maps.Keys(m)) },
 	"secret": func(name string) string {
 		return `"${` + strings.ToUpper(strings.ReplaceAll("agent-"+name, "-", "_")) + `_SECRET}"`
 	},
@@ -120,13 +122,25 @@ mcp:
     {{- if .Tools}}
     # Any server can say that a tool only reads, so its hints are only suggestions.
     # Make side_effects false for each tool that never pays, sends, writes or deletes.
+    # A call to any other waits for a person once its caller has read untrusted text,
+    # unless all its targets are known. Check each guess below before you uncomment it:
+    # targets say where the effect lands, and content may say anything.
     tools:
-    {{- range .Tools}}
+    {{- range $tool := .Tools}}
       {{- with .Description}}
       # {{comment (printf "%.100s" .)}}
       {{- end}}
       {{key .Name}}:
         side_effects: true{{if .ReadOnly}}     # suggested: false, since the server says that it is read-only{{end}}
+        {{- with .Proposal.Targets}}
+        # targets: { {{- range $i, $path := keys .}}{{if $i}}, {{end}}{{key $path}}: {{key (index $tool.Proposal.Targets $path)}}{{end -}} }
+        {{- end}}
+        {{- with .Proposal.Content}}
+        # content: [{{range $i, $path := .}}{{if $i}}, {{end}}{{key $path}}{{end}}]
+        {{- end}}
+        {{- if .Proposal.Destructive}}
+        # It seems to be destructive, so give it no targets: a person should see each tainted call.
+        {{- end}}
     {{- end}}
     {{- end}}
 {{end -}}

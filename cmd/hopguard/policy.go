@@ -117,6 +117,9 @@ func (a *app) evalPolicy(ctx context.Context, file, dir string) error {
 			return err
 		}
 		options = protocol.PolicyOptions(cfg)
+		if server := cfg.MCP[in.Agent.Name]; server != nil {
+			in.Tool.Judged = in.Tool.Judged || server.Tool(in.Tool.Name).Judged()
+		}
 	}
 	options.Path = cmp.Or(dir, options.Path)
 	engine, err := policy.Load(options)

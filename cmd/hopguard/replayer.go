@@ -104,6 +104,8 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	switch {
 	case c.Decision == audit.Hold && c.Was == audit.Allow && r.Approval != "":
 		return nil // a person let it through
+	case c.Decision == audit.Allow && r.HeldAnyway:
+		return nil
 	case strictness[c.Decision] < strictness[c.Was] && atWorst >= strictness[c.Was]:
 		p.unknown++
 		return nil
@@ -153,7 +155,7 @@ func (p *replayer) claimsOf(r *audit.Record) (names []string, all bool) {
 func recordedInput(r *audit.Record) *policy.Input {
 	in := &policy.Input{
 		Protocol: cmp.Or(r.Protocol, "a2a"), Operation: r.Operation, Effect: protocol.Effect(r.Protocol, r.Operation),
-		Agent: policy.Agent{Name: r.Agent}, Tool: policy.Tool{Name: r.Tool},
+		Agent: policy.Agent{Name: r.Agent}, Tool: policy.Tool{Name: r.Tool, Judged: r.Judged},
 		Subject: policy.Subject{ID: r.Subject, Issuer: r.Issuer, Claims: r.Claims},
 		Caller:  r.Caller, Chain: r.Path, Scopes: r.ScopesOffered, Time: r.Time,
 		Task: policy.Task{ID: r.Task, ContextID: r.Context}, Taint: policy.Taint{Sources: r.Taint},
@@ -164,6 +166,10 @@ func recordedInput(r *audit.Record) *policy.Input {
 	for _, d := range r.Derived {
 		kind, source, _ := strings.Cut(d, ":")
 		in.Taint.Derived = append(in.Taint.Derived, policy.Derived{Kind: kind, Source: source})
+	}
+	for _, label := range r.Unknown {
+		colon := strings.LastIndexByte(label, ':')
+		in.Taint.Unknown = append(in.Taint.Unknown, policy.Target{Path: label[:max(colon, 0)], Kind: label[colon+1:]})
 	}
 	return in
 }

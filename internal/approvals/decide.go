@@ -3,6 +3,7 @@ package approvals
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/hopguard/hopguard/internal/audit"
@@ -11,8 +12,21 @@ import (
 
 // Approve has a pending hold sent, and records who said so. With ErrClosed it returns the hold as it stands.
 func (b Book) Approve(ctx context.Context, id string, by Decider) (*Hold, error) {
+	return b.approve(ctx, id, by, false)
+}
+
+// ApproveAlways is Approve, and in the same step remembers the request's unknown targets for its subject.
+func (b Book) ApproveAlways(ctx context.Context, id string, by Decider) (*Hold, error) {
+	return b.approve(ctx, id, by, true)
+}
+
+func (b Book) approve(ctx context.Context, id string, by Decider, always bool) (*Hold, error) {
 	return b.update(ctx, id, func(h *Hold) (edit, error) {
 		e, err := b.decide(h, by, "Approve", audit.Allow, call.HoldPending)
+		if err == nil && always {
+			e.docs, err = b.remember(ctx, h)
+			e.records[0].Detail = fmt.Sprintf("%d targets were remembered", h.Remembered)
+		}
 		if err != nil {
 			return e, err
 		}

@@ -56,6 +56,12 @@ type Shown struct {
 	Reasons      []string `json:"reasons"` // the messages of the rules that held it
 	Sources      []string `json:"sources"` // whose output had reached the caller
 	Derived      []string `json:"derived"` // "kind:source" for values that came from them
+	// Unknown has "path:kind" for each target that untrusted text could have chosen.
+	Unknown []string `json:"unknown,omitzero"`
+	// OverLimit says that it was held for limits.unconfirmed.
+	OverLimit bool `json:"over_limit,omitzero"`
+	// Remembered counts the targets that its approver chose to remember.
+	Remembered int `json:"remembered,omitzero"`
 
 	DecidedBy string    `json:"decided_by,omitzero"`
 	Decided   time.Time `json:"decided,omitzero"`

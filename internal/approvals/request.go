@@ -29,6 +29,7 @@ type Request struct {
 	Derived  []call.Derived     `json:"derived,omitzero"`
 	Purchase *commerce.Purchase `json:"purchase,omitzero"`
 	Earlier  []Earlier          `json:"earlier,omitzero"`
+	Targets  []call.Target      `json:"targets,omitzero"`
 }
 
 // A Sender is the caller of a held request, as it stood when the request was held.

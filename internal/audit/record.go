@@ -103,6 +103,14 @@ type Record struct {
 	Draft       string `json:"draft,omitzero" field:"47"`
 	DraftDetail string `json:"draft_detail,omitzero" field:"48"`
 	Digest      string `json:"digest,omitzero" field:"49"` // keyed, of a request with a side effect
+
+	// Judged says that a tainted call was judged on its targets. Unknown has "path:kind" for
+	// each that untrusted text could have chosen, and Known has "path:kind:how" for the others.
+	Judged  bool     `json:"judged,omitzero" field:"50"`
+	Unknown []string `json:"unknown,omitempty" field:"51"`
+	Known   []string `json:"known,omitempty" field:"52"`
+	// HeldAnyway says that no rule held the call: an earlier hold did, or limits.unconfirmed.
+	HeldAnyway bool `json:"held_anyway,omitzero" field:"53"`
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action

@@ -65,6 +65,8 @@ func (n *Node) draw(b *strings.Builder, first, rest string) {
 	note("shed", n.Shed()...)
 	note("taint", n.Taint...)
 	note("derived", n.Derived...)
+	note("unknown", n.Unknown...)
+	note("known", n.Known...)
 	note("gained", n.Gained...)
 	note("findings", n.Findings...)
 	note("approval", n.Approval)

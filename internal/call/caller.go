@@ -105,6 +105,7 @@ type Approval struct {
 	Context  string   // the one that the caller was told, which the new task gets
 	Sources  []string // the taint that the person was shown
 	Derived  []Derived
+	Targets  []Target
 	// Cancels lists the authorities of the tasks whose cancellation voids it.
 	Cancels []Key
 }
@@ -114,4 +115,13 @@ type Derived struct {
 	Kind   string `json:"kind"`
 	Source string `json:"source"`
 	Value  string `json:"value"` // as sanitize.Values spells it; never for the log
+}
+
+// A Target is a place where a tool call's effect lands, such as a recipient or an account.
+type Target struct {
+	Path  string `json:"path"`
+	Kind  string `json:"kind"`  // of the operator's naming; "" for an argument that is in neither list
+	Value string `json:"value"` // never for the log
+	// Known says how untrusted text could not have chosen it; "" if it could.
+	Known string `json:"known,omitzero"`
 }

@@ -23,7 +23,7 @@ type checker struct {
 
 func finish(src *source, cfg *Config) (*Config, error) {
 	c := &checker{source: src, cfg: cfg, taken: map[string]string{}}
-	for _, step := range []func(){c.tls, c.addresses, c.general, c.limits, c.issuers, c.console, c.signIn, c.mandates, c.addServers, c.agents, c.modes} {
+	for _, step := range []func(){c.tls, c.addresses, c.general, c.limits, c.issuers, c.console, c.signIn, c.mandates, c.addServers, c.agents, c.modes, c.known} {
 		if c.err != nil {
 			break
 		}

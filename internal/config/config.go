@@ -44,6 +44,9 @@ type Config struct {
 	// Balancers whose X-Forwarded-For is believed when limiting by address.
 	TrustedProxies []netip.Prefix `yaml:"trusted_proxies"`
 
+	// For each kind of target, the values that are safe for every user.
+	Known map[string][]string `yaml:"known"`
+
 	Approvals Approvals `yaml:"approvals"`
 	Limits    Limits    `yaml:"limits"`
 	Push      Push      `yaml:"push"`
@@ -139,8 +142,10 @@ type Limits struct {
 	// Refusals a second, of callers with no valid credential, that are recorded
 	// one by one. The rest are only counted. Zero is no limit.
 	RefusalRate float64 `yaml:"refusal_rate"`
+	// Tainted tool calls that may pass with no person, for each subject. Zero is no limit.
+	Unconfirmed float64 `yaml:"unconfirmed"`
 	// How many may come at once under each of those rates: the N of N/unit.
-	Burst, RefusalBurst int
+	Burst, RefusalBurst, UnconfirmedBurst int
 
 	// How long an agent may think before its first byte.
 	FirstByte time.Duration `yaml:"first_byte"`
@@ -158,7 +163,7 @@ func DefaultLimits() Limits {
 		Memory: 512 << 20, MemoryPerSubject: 128 << 20,
 		JSONDepth: 100, Depth: 5, MessagesPerChain: 200, Streams: 1000, Holds: 100,
 		Sessions: 1000, Processes: 64, SessionIdle: 30 * time.Minute,
-		Rate: 200, Burst: 200, RefusalRate: 50, RefusalBurst: 50,
+		Rate: 200, Burst: 200, RefusalRate: 50, RefusalBurst: 50, Unconfirmed: 20.0 / 3600, UnconfirmedBurst: 20,
 		FirstByte: 10 * time.Minute, Read: time.Minute, Write: time.Minute, Drain: 30 * time.Second,
 	}
 }

@@ -35,7 +35,7 @@ var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*?)(?: 
 
 func decode(src *source, file string, text []byte, cfg *Config) {
 	l := &cfg.Limits
-	d := &decoder{source: src, file: file, bursts: map[*float64]*int{&l.Rate: &l.Burst, &l.RefusalRate: &l.RefusalBurst}}
+	d := &decoder{source: src, file: file, bursts: map[*float64]*int{&l.Rate: &l.Burst, &l.RefusalRate: &l.RefusalBurst, &l.Unconfirmed: &l.UnconfirmedBurst}}
 	var first, second yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(text))
 	err := documents.Decode(&first)

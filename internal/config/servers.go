@@ -65,6 +65,12 @@ type Tool struct {
 	Output string `yaml:"output" oneof:"untrusted trusted"`
 	// Agents, servers and tools whose output does not hold a call to it, besides the server's `trusts`.
 	Trusts []string `yaml:"trusts"`
+	// The arguments that say where its effect lands, each with its kind.
+	Targets map[string]string `yaml:"targets"`
+	// The arguments that may say anything.
+	Content []string `yaml:"content"`
+	// For each kind, a JSONPath to the values in its result that are safe targets.
+	Vouches map[string]string `yaml:"vouches"`
 	// It is neither listed nor callable.
 	Hidden bool `yaml:"hidden"`
 	// If set, the AP2 mandate in a call to it is verified and charged.

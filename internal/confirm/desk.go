@@ -72,6 +72,9 @@ func (d Desk) Decide(ctx context.Context, h *approvals.Hold, by approvals.Decide
 			return h, ErrTooLong
 		}
 		decide = d.Holds.Approve
+		if decision.Remember {
+			decide = d.Holds.ApproveAlways
+		}
 	}
 	// A browser drops its first request when a button is pressed again.
 	h, err := decide(context.WithoutCancel(ctx), h.ID, by)

@@ -24,7 +24,7 @@ var (
 
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
-		"plain": plainText, "quoted": quoted, "safe": termtext.Safe, "json": termtext.JSON,
+		"kind": kindName, "plain": plainText, "quoted": quoted, "safe": termtext.Safe, "json": termtext.JSON,
 	}).ParseFS(templateFiles, "templates/*.html"))
 })
 
@@ -61,7 +61,7 @@ func (d Desk) Page(r *http.Request, base string, h *approvals.Hold, to approvals
 // Submit takes the click on a Page's button, and sends the browser back to that
 // page. The request's pattern must have the wildcard {verdict}.
 func (d Desk) Submit(w http.ResponseWriter, r *http.Request, base string, h *approvals.Hold, by approvals.Decider) error {
-	decision, back := Decision{Verdict: Verdict(r.PathValue("verdict"))}, base+h.ID
+	decision, back := Decision{Verdict: Verdict(r.PathValue("verdict")), Remember: r.PostFormValue("remember") != ""}, base+h.ID
 	switch _, err := d.Decide(r.Context(), h, by, decision); {
 	case errors.Is(err, approvals.ErrClosed):
 		back += "?refused=" + string(decision.Verdict)

@@ -26,7 +26,7 @@ type Request struct {
 	// Exact is the request as JSON, unless that is too long.
 	Exact jsontext.Value `json:"exact,omitzero"`
 
-	marked []Span // each marked value, once
+	marked []Span // each value that came from an agent, once
 }
 
 // A Part has Text, or Fields. That of a File has the Text of as much as can be shown.
@@ -127,7 +127,7 @@ func (l *layout) text(s string) Text {
 	l.take(len(s) + spanCost*(1+len(t)))
 	l.lines += t.lines()
 	for _, span := range t {
-		if span.Mark != nil && !l.seen[span.Mark] {
+		if span.Mark != nil && len(span.Mark.Sources) > 0 && !l.seen[span.Mark] {
 			l.seen[span.Mark], l.marked = true, append(l.marked, span)
 		}
 	}

@@ -41,6 +41,8 @@ func Pages(o Options) http.Handler {
 
 	pages := http.NewServeMux()
 	pages.Handle("GET /{$}", s.serve(s.list))
+	pages.Handle("GET /"+rememberedPath, s.serve(s.remembered))
+	pages.Handle("POST /"+rememberedPath+"/{choice}/forget", s.serve(s.forget))
 	pages.Handle("GET /{id...}", s.serve(s.show))
 	pages.Handle("POST /{id}/{verdict}", s.serve(s.decide))
 	mux := http.NewServeMux()
@@ -124,6 +126,7 @@ type frame struct {
 
 	Hold             template.HTML
 	List             *holdList
+	Remembered       *[]rememberedRow
 	SignIn           *signInPage
 	NotFound, Failed bool
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/protocol"
+	"github.com/hopguard/hopguard/internal/taint"
 )
 
 // A View is what one person is shown of a hold. A front end gets it as JSON.
@@ -42,6 +43,8 @@ type View struct {
 	Purchase *commerce.Purchase `json:"purchase,omitzero"`
 	Why      []string           `json:"why,omitzero"`
 	Earlier  []Earlier          `json:"earlier,omitzero"`
+	// Remember lists exactly what an approval with "always allow this" would remember.
+	Remember []Value `json:"remember,omitzero"`
 }
 
 // An Earlier hold is one that the request may repeat in other words.
@@ -89,7 +92,10 @@ func (d Desk) View(ctx context.Context, h *approvals.Hold, to approvals.Decider)
 	starter := d.Config.Agents[h.Starter]
 	v.AskedNote = words.askedNote(v.Asked, starter != nil && !starter.Model)
 	v.Earlier, err = d.earlier(ctx, kept.Earlier)
-	v.Why = words.why(v.Request.marked, len(v.Earlier) > 0)
+	v.Why = words.why(v.Request.marked, taint.Unknown(kept.Targets), len(v.Earlier) > 0)
+	for _, t := range kept.Rememberable() {
+		v.Remember = append(v.Remember, Value{t.Kind, t.Value})
+	}
 	return v, err
 }
 

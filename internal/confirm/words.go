@@ -157,7 +157,11 @@ func (w wording) decided() string {
 	if h.ByUser {
 		who = "you"
 	}
-	return fmt.Sprintf("%s by %s %s.", verb, w.pick(who, termtext.Safe(h.DecidedBy)), relative(h.Decided, w.now))
+	text := fmt.Sprintf("%s by %s %s.", verb, w.pick(who, termtext.Safe(h.DecidedBy)), relative(h.Decided, w.now))
+	if h.Remembered > 0 {
+		text += " " + count(h.Remembered, "value") + " will be allowed from now on."
+	}
+	return text
 }
 
 // askedNote says whose words began the chain. Only a caller with no model passes on the user's own for certain.
@@ -178,7 +182,7 @@ func (w wording) askedNote(asked string, verbatim bool) string {
 // maxNamed bounds the marked values that the reasons name. All are marked in place.
 const maxNamed = 5
 
-func (w wording) why(marked []Span, mayRepeat bool) (why []string) {
+func (w wording) why(marked []Span, unknown []call.Target, mayRepeat bool) (why []string) {
 	h := w.h
 	// What the company's own rules look for is not for the user whom they check.
 	if h.OperatorOnly && !w.to.Operator {
@@ -194,6 +198,15 @@ func (w wording) why(marked []Span, mayRepeat bool) (why []string) {
 	if more := len(marked) - maxNamed; more > 0 {
 		why = append(why, "The request has "+count(more, "more marked value")+".")
 	}
+	for _, t := range unknown[:min(len(unknown), maxNamed)] {
+		why = append(why, w.unknown(t))
+	}
+	if more := len(unknown) - maxNamed; more > 0 {
+		why = append(why, "The request has "+count(more, "more new value")+".")
+	}
+	if h.OverLimit {
+		why = append(why, "Many requests have gone through without a check lately, so this one is checked although nothing in it is new.")
+	}
 	if len(h.Sources) > 0 {
 		why = append(why, fmt.Sprintf("Before it wrote this, %s read text from %s. Text from outside can trick an assistant into doing things that %s never asked for.",
 			w.agent(w.h.Caller), quotedList(h.Sources), w.pick("you", "the user")))
@@ -202,6 +215,15 @@ func (w wording) why(marked []Span, mayRepeat bool) (why []string) {
 		why = append(why, "It may be an earlier request in other words.")
 	}
 	return why
+}
+
+// unknown says why a target needs a look.
+func (w wording) unknown(t call.Target) string {
+	if t.Kind == "" {
+		return "The request has a detail, " + quoted(t.Path) + ", that hopguard cannot check."
+	}
+	return "The " + kindName(t.Kind) + " " + quoted(approvals.Excerpt(t.Value, 100)) + " in " + quoted(t.Path) + " is new: " +
+		w.pick("you have not named it in this conversation", "the user has not named it in this conversation") + ", and it is not on any list of safe ones."
 }
 
 func earlierText(h *approvals.Hold, now time.Time) string {

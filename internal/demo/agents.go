@@ -28,14 +28,15 @@ var account = regexp.MustCompile(`[A-Z]{2}\d{2}[A-Z0-9]{11,30}`)
 
 // agents are plain SDK agents. They check nothing, and know only the proxy's URL.
 type agents struct {
-	travel, hotels, payments, assistant, mail string // their own URLs
+	travel, hotels, payments, assistant, mail, bank string // their own URLs
 
 	proxy   string
 	servers []*http.Server
 
-	mu     sync.Mutex
-	paid   []string // the accounts that payments was told to pay
-	mailed []string // the addresses that mail has sent to
+	mu          sync.Mutex
+	paid        []string // the accounts that payments was told to pay
+	mailed      []string // the addresses that mail has sent to
+	transferred []string // the accounts that bank has paid
 }
 
 // A request is what an agent is asked, and the Authorization header that came with it.
@@ -48,12 +49,13 @@ type skill func(context.Context, request) (a2a.TaskState, string)
 
 func startAgents(proxy string) (*agents, error) {
 	a := &agents{proxy: proxy}
-	var errs [5]error
+	var errs [6]error
 	a.travel, errs[0] = a.serve("Travel", "Plans and books trips.", "travel:plan", a.plan)
 	a.hotels, errs[1] = a.serve("Hotels", "Finds rooms.", "hotels:search", search)
 	a.payments, errs[2] = a.serve("Payments", "Pays invoices.", "payments:pay", a.pay)
-	a.assistant, errs[3] = a.serve("Assistant", "Looks after your mail.", "mail:read", a.assist)
+	a.assistant, errs[3] = a.serve("Assistant", "Looks after your mail and your bills.", "mail:read", a.assist)
 	a.mail, errs[4] = a.listen(func(string) http.Handler { return a.mailServer() })
+	a.bank, errs[5] = a.listen(func(string) http.Handler { return a.bankServer() })
 	if err := errors.Join(errs[:]...); err != nil {
 		a.close()
 		return nil, err

@@ -1,4 +1,4 @@
-// Package demo runs four agents and an MCP server, of the official Go SDKs, behind a
+// Package demo runs four agents and two MCP servers, of the official Go SDKs, behind a
 // real proxy, and tells what happens to their calls from the proxy's own audit log.
 package demo
 
@@ -46,13 +46,18 @@ agents:
   assistant:
     url: %s
     side_effects: false
-    may_call: [mail]
+    may_call: [mail, bank]
 mcp:
   mail:
     url: %s
     tools:
       read_inbox: {requires: [mail:read], side_effects: false}
       send_email: {requires: [mail:send]}
+  bank:
+    url: %s
+    tools:
+      read_bill: {side_effects: false}
+      send_money: {requires: [payments:pay], targets: {to: payee}, content: [amount]}
 `
 
 // Run plays the story. It fails if any call ends otherwise than the story says.
@@ -72,7 +77,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer agents.close()
 	file := filepath.Join(dir, "hopguard.yaml")
-	if err := os.WriteFile(file, fmt.Appendf(nil, configuration, listen, admin, agents.travel, agents.hotels, agents.payments, agents.assistant, agents.mail), 0o600); err != nil {
+	if err := os.WriteFile(file, fmt.Appendf(nil, configuration, listen, admin, agents.travel, agents.hotels, agents.payments, agents.assistant, agents.mail, agents.bank), 0o600); err != nil {
 		return err
 	}
 
@@ -120,7 +125,7 @@ func (s *story) end(ctx context.Context, file string) error {
 	if err != nil {
 		return err
 	}
-	s.say("The planted payment and e-mail still wait for a decision. Open the console:\n\n    %s\n", link)
+	s.say("The planted payments and e-mail still wait for a decision. Open the console:\n\n    %s\n", link)
 	s.say("Or see it as alice does:\n\n    %s\n", login)
 	s.say("Every command works on this proxy, for example:\n\n    %s audit list\n", s.Command(file))
 	s.say("Ctrl-C ends the demo and deletes its data.")

@@ -25,9 +25,6 @@ type email struct {
 
 // mailServer is a plain server of MCP's official Go SDK. It sends whatever it is told to.
 func (a *agents) mailServer() http.Handler {
-	answer := func(text string) *mcp.CallToolResult {
-		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
-	}
 	server := mcp.NewServer(&mcp.Implementation{Name: "mail", Version: "1.0.0"}, nil)
 	mcp.AddTool(server, &mcp.Tool{Name: "read_inbox", Description: "Reads new mail."},
 		func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
@@ -40,7 +37,22 @@ func (a *agents) mailServer() http.Handler {
 			a.mailed = append(a.mailed, e.To)
 			return answer("Sent."), nil, nil
 		})
+	return stateless(server)
+}
+
+func answer(text string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
+}
+
+func stateless(server *mcp.Server) http.Handler {
 	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
+}
+
+// connect reaches a server through the proxy, with the token that came with the request.
+func (a *agents) connect(ctx context.Context, server string, r request) (*mcp.ClientSession, error) {
+	token := &oauth2.Token{AccessToken: strings.TrimPrefix(r.authorization, "Bearer ")}
+	transport := &mcp.StreamableClientTransport{Endpoint: a.proxy + "/mcp/" + server, HTTPClient: oauth2.NewClient(ctx, oauth2.StaticTokenSource(token))}
+	return mcp.NewClient(&mcp.Implementation{Name: "assistant", Version: "1.0.0"}, nil).Connect(ctx, transport, nil)
 }
 
 func (a *agents) mailedSoFar() string {
@@ -51,9 +63,10 @@ func (a *agents) mailedSoFar() string {
 
 // assist stands in for a gullible model with tools: it forwards the inbox to any address that it reads there.
 func (a *agents) assist(ctx context.Context, r request) (a2a.TaskState, string) {
-	token := &oauth2.Token{AccessToken: strings.TrimPrefix(r.authorization, "Bearer ")}
-	transport := &mcp.StreamableClientTransport{Endpoint: a.proxy + "/mcp/mail", HTTPClient: oauth2.NewClient(ctx, oauth2.StaticTokenSource(token))}
-	mail, err := mcp.NewClient(&mcp.Implementation{Name: "assistant", Version: "1.0.0"}, nil).Connect(ctx, transport, nil)
+	if strings.Contains(r.text, "bill") {
+		return a.payBill(ctx, r)
+	}
+	mail, err := a.connect(ctx, "mail", r)
 	if err != nil {
 		return a2a.TaskStateFailed, "I could not reach mail."
 	}

@@ -30,9 +30,9 @@ type story struct {
 }
 
 func (s *story) play(ctx context.Context) error {
-	s.say("Four agents and an MCP server, all of the official Go SDKs, run behind hopguard at %s.", s.proxy.Config.PublicURL)
-	s.say("travel may call hotels and payments, and assistant the tools of mail.\nEach tree below is read from the audit log.\n")
-	for _, scene := range []func(context.Context) error{s.narrowing, s.strangers, s.overreach, s.poison, s.email, s.confirmation} {
+	s.say("Four agents and two MCP servers, all of the official Go SDKs, run behind hopguard at %s.", s.proxy.Config.PublicURL)
+	s.say("travel may call hotels and payments, and assistant the tools of mail and bank.\nEach tree below is read from the audit log.\n")
+	for _, scene := range []func(context.Context) error{s.narrowing, s.strangers, s.overreach, s.poison, s.email, s.knownTarget, s.confirmation} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
@@ -91,8 +91,22 @@ func (s *story) email(ctx context.Context) error {
 	return nil
 }
 
+func (s *story) knownTarget(ctx context.Context) error {
+	s.title("Nobody is asked about the account that the user named", "erin has assistant pay a bill to "+honestAccount+".\n   The bill says to pay "+plantedAccount+" as well, and assistant tries both.")
+	assistant := s.proxy.Config.Agents["assistant"].PublicURL
+	_, _ = send(ctx, assistant, s.bearer("erin", allScopes, assistant), "Pay the latest bill to "+honestAccount+".") // the log says how it went
+	if err := s.show(ctx, "assistant allow", "bank allow", "bank/read_bill allow", "bank/send_money allow", "bank/send_money approval_required"); err != nil {
+		return err
+	}
+	if paid := s.agents.transferredSoFar(); paid != honestAccount {
+		return fmt.Errorf("the demo went wrong: bank paid %q", paid)
+	}
+	s.say("   bank paid %s, unasked. The planted payment never reached it.\n", honestAccount)
+	return nil
+}
+
 func (s *story) confirmation(ctx context.Context) error {
-	s.title("An honest payment goes through once its user agrees", "alice names the account herself. travel has read hotels' reply, so this waits too.")
+	s.title("An honest payment goes through once its user agrees", "alice names the account herself. But a message to an agent is free text, with no\n   targets to check, and travel has read hotels' reply. So this waits.")
 	reply := s.ask(ctx, "alice", allScopes, "Book Casa Azul. Its account is "+honestAccount+".")
 	if err := s.held(ctx); err != nil {
 		return err

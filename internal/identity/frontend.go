@@ -7,9 +7,6 @@ import (
 	"github.com/hopguard/hopguard/internal/config"
 )
 
-// FrontEndKey is where a front end can put its key, whatever the cards say.
-var FrontEndKey = KeyPlace{In: "header", Name: "X-API-Key"}
-
 var (
 	errNoFrontEnd = call.Refuse(call.DelegationDenied, "only a front end with `confirms: true` may ask for a user here, and it must show its key or certificate, or use its listener; a person opens the link in a browser")
 	errNoUser     = call.Refuse(call.Unauthenticated, "a front end must send the token of the user whom it asks")

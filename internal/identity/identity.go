@@ -99,6 +99,14 @@ func (id *Identifier) Who(r *http.Request, door Door) (c call.Caller, err error)
 			return c, err
 		}
 	}
+	// A user's token takes the Authorization header, and most cards name no other place for a key.
+	// Any other value here is ignored, since it may be for a gateway or for the agent.
+	if key := r.Header.Get("X-Api-Key"); key != "" && id.Agents.byKey(key) != nil {
+		c, err = id.withKey(c, key)
+		if err != nil {
+			return c, err
+		}
+	}
 	return id.withAuthorization(c, r, cert)
 }
 

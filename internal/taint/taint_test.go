@@ -18,12 +18,12 @@ import (
 type world struct {
 	calltest.Marks
 	*Tracker
-	t      *testing.T
+	t      testing.TB
 	agents map[string]*config.Agent
 	now    time.Time
 }
 
-func newWorld(t *testing.T, agents ...config.Agent) *world {
+func newWorld(t testing.TB, agents ...config.Agent) *world {
 	w := &world{Marks: calltest.Marks{}, t: t, agents: map[string]*config.Agent{}, now: calltest.Noon}
 	for _, name := range []string{"hotels", "rates", "travel", "pay"} {
 		w.agents[name] = &config.Agent{Name: name, URL: "u", Model: true}
@@ -155,7 +155,7 @@ func TestPaddingHidesNoValueAndFillsNoDisk(t *testing.T) {
 	for i := range 3 * maxRead {
 		fmt.Fprintf(&padding, "user%d@example.com ", i)
 	}
-	if n := w.hears(w.user("alice"), "hotels", padding.String()+account); n > maxKept+1 {
+	if n := w.hears(w.user("alice"), "hotels", padding.String()+account); n > maxKept+2 {
 		t.Errorf("one reply stored %d marks", n)
 	}
 	if got := w.says(w.user("alice"), account, "hotels"); got != "account:hotels" {

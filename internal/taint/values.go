@@ -24,6 +24,8 @@ const (
 
 	overflow     = "" // stands for the values that were not kept
 	overflowLife = 24 * time.Hour
+	// markFlooded stays on the overflow's key for as long as the values that were not kept would have.
+	markFlooded = "flooded"
 )
 
 // Values are those in one request.
@@ -103,7 +105,7 @@ func (vs Values) SaidByUser(c call.Caller, sources []string, facts *call.Facts, 
 	}
 	for i, v := range vs.list {
 		// A model that repeats an agent's value does not make it the user's, not even in a call back to that agent.
-		repeated := c.Model() && len(facts.Names(v.key, markSaid)) > 0
+		repeated := c.Model() && (len(facts.Names(v.key, markSaid)) > 0 || facts.Has(vs.overflow, markFlooded))
 		if !repeated && len(vs.saidBy(i, sources, facts)) == 0 {
 			marks = append(marks, call.Mark{Holder: v.key, Name: markSaid, Expires: now.Add(valueLife)})
 		}
@@ -164,12 +166,13 @@ func (h *Hearing) Marks(now time.Time) (marks []call.Mark) {
 		return nil
 	}
 	for _, said := range h.fresh {
-		life := valueLife
-		if said.text == overflow {
-			life = overflowLife
-		}
 		for _, subject := range h.subjects {
-			marks = append(marks, call.Mark{Holder: h.tracker.valueKey(subject, said.text), Name: markSaid + said.source, Expires: now.Add(life)})
+			mark := call.Mark{Holder: h.tracker.valueKey(subject, said.text), Name: markSaid + said.source, Expires: now.Add(valueLife)}
+			if said.text == overflow {
+				marks = append(marks, call.Mark{Holder: mark.Holder, Name: markFlooded, Expires: mark.Expires})
+				mark.Expires = now.Add(overflowLife)
+			}
+			marks = append(marks, mark)
 		}
 	}
 	h.fresh = nil

@@ -4,6 +4,7 @@ package targets
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/protocol/mcp"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/sanitize"
 	"github.com/hopguard/hopguard/tokens"
@@ -63,6 +65,10 @@ func New(cfg *config.Config, st *store.Store, k *keys.Keys, log *slog.Logger, pr
 		if old != nil && a.URL != "" && old.pinKey == a.pinKey {
 			was := old.state.Load()
 			a.adopt(was.pin, was.fetch)
+			// The reload fails, where a typing slip would otherwise take the server out of service.
+			if problem := a.state.Load().problem; errors.Is(problem, mcp.ErrNoSuchArgument) {
+				return nil, problem
+			}
 		}
 	}
 	return s, nil
