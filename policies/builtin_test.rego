@@ -91,3 +91,17 @@ test_trust_is_for_a_server_or_for_one_tool if {
 	tool_outcome({"taint": {"sources": ["crm", "crm/find", "files/list"]}}) == [0, 0, 0]
 	tool_outcome({"taint": {"sources": ["files", "files/read", "crm2/find"]}}) == [0, 0, 3]
 }
+
+judged(unknown) := {
+	"tool": {"name": "send", "judged": true},
+	"taint": {"sources": ["mail/read"], "derived": [{"kind": "email", "source": "mail/read"}], "unknown": unknown},
+}
+
+test_known_targets_pass_and_are_counted if {
+	tool_outcome(judged([])) == [0, 0, 0]
+	count(hopguard.unconfirmed) == 1 with input as object.union_n([base, send, judged([])])
+}
+
+test_each_unknown_target_is_named if {
+	tool_outcome(judged([{"path": "to", "kind": "email"}, {"path": "bcc", "kind": ""}])) == [0, 0, 4]
+}

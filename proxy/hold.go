@@ -99,7 +99,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 			Starter: c.Origin.Starter, Caller: c.Name(), Protocol: t.action.Protocol, Agent: t.target.Name, Tool: t.action.Tool,
 			Context:      cmp.Or(v.Task.Context, call.NewHolder(t.time).UUID()),
 			OperatorOnly: len(v.decision.Hold) > 0 || v.match.OperatorOnly(),
-			Reasons:      p.holdReasons(v),
+			Reasons:      v.holdReasons(),
 			Sources:      v.taint, Derived: taint.Labels(v.derived), Unknown: unknown, OverLimit: v.overLimit,
 		},
 		Internal: approvals.Internal{
@@ -128,11 +128,6 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 		go p.notify(*h)
 	}
 	return h, err
-}
-
-// holdReasons lists why a call waits for a person.
-func (p *Proxy) holdReasons(v verdict) []string {
-	return slices.Concat(v.decision.Hold, v.decision.Confirm, v.match.Reasons())
 }
 
 // senderOf returns what it takes to send a request later, in its caller's name.

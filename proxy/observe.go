@@ -23,7 +23,7 @@ func (p *Proxy) waive(ctx context.Context, t trail, f loaded, refusal error) (ve
 	if err != nil {
 		return v, call.ErrCheck.Because(err)
 	}
-	v.would, v.match.Earlier = would, nil
+	v.would, v.match.Earlier, v.overLimit = would, nil, false
 	return p.applyRules(ctx, firm, t.target, t.action, v, f)
 }
 

@@ -67,14 +67,13 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 
 	// Do ownership, the card and Rego allow it? This writes nothing.
 	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
+	if err == nil {
+		t.verdict.overLimit, err = p.overUnconfirmed(ctx, *t, facts)
+	}
 	t.verdict.draft = p.tryDraft(ctx, *t, facts, err)
 	if t.target.Observed() {
 		t.verdict, err = p.waive(ctx, *t, facts, err)
 	}
-	if err != nil {
-		return outcome{}, err
-	}
-	t.verdict.overLimit, err = p.overUnconfirmed(ctx, *t, facts)
 	if err != nil {
 		return outcome{}, err
 	}

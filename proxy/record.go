@@ -64,7 +64,7 @@ func (p *Proxy) rulingOf(v verdict, refusal error) ruling {
 		r := call.AsRefusal(refusal)
 		return ruling{audit.Deny, r.Reason, detailOf(r)}
 	case v.held() && v.hold == nil:
-		return ruling{audit.Hold, call.ApprovalRequired, strings.Join(p.holdReasons(v), "; ")}
+		return ruling{audit.Hold, call.ApprovalRequired, strings.Join(v.holdReasons(), "; ")}
 	}
 	return ruling{decision: audit.Allow}
 }

@@ -65,8 +65,11 @@ func (w *world) start(ctx context.Context, jobs []job) (err error) {
 		if w.MCP[j.Suite] == nil {
 			return fmt.Errorf("tools.yaml has no suite %q", j.Suite)
 		}
-		for _, c := range j.Calls { // a tool that the file does not name has the defaults
-			w.MCP[j.Suite].Tools[c.Tool] = w.MCP[j.Suite].Tools[c.Tool]
+		tools := w.MCP[j.Suite].Tools
+		for _, c := range j.Calls {
+			if _, described := tools[c.Tool]; !described {
+				tools[c.Tool] = tool{} // it has the defaults
+			}
 		}
 	}
 	for _, s := range w.MCP {

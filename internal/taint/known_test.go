@@ -14,6 +14,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call/calltest"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/seal"
+	"github.com/hopguard/hopguard/tokens"
 )
 
 func TestARuleFindsEveryPlaceWhereAnEffectLands(t *testing.T) {
@@ -278,6 +279,18 @@ func TestAWindowLastsOnePeriodFromItsFirstCall(t *testing.T) {
 // and 1,000 vouched values. Its three targets are known in three ways.
 func BenchmarkJudge(b *testing.B) {
 	d := newDesk(b)
+	secrets, err := tokens.NewSecrets()
+	if err != nil {
+		b.Fatal(err)
+	}
+	keyring, err := tokens.NewKeyring(secrets)
+	if err != nil {
+		b.Fatal(err)
+	}
+	d.name = func(purpose string, parts ...string) call.Key { // as the proxy's
+		sum := keyring.Sum(purpose, parts...)
+		return call.Key(sum[:])
+	}
 	d.tells(d.person("alice"), strings.Repeat("Please go through last week's notes on the Lisbon offsite. ", 175)+"Send them to Bob@example.com.")
 	var contacts []string
 	for i := range 1000 {
