@@ -186,7 +186,7 @@ func TestOnlySoManyCallsPassUnconfirmed(t *testing.T) {
 	cardsWant(t, string(hold), "limits.unconfirmed")
 	w.Run("approvals", "approve", hold.Str("id"))
 	harness.Eventually(t, "it is sent once approved", func() bool { return len(w.mail.Got("tools/call")) == 1 })
-	w.Write("draft/none.rego", "package hopguard")
+	w.Write("draft/idle.rego", "package hopguard\ndeny contains \"never\" if input.caller == \"nobody\"")
 	cardsWant(t, w.Run("policy", "replay", "draft"), " 0 would change")
 	runs(t, w.mail, w.asks(t, "bob", "one", "Write"), "send_email", to("ceo@acme.example"))
 }

@@ -12,7 +12,7 @@ import (
 
 func TestThreatModelNamesRealTests(t *testing.T) {
 	var sources strings.Builder
-	for _, pattern := range []string{"*/*_test.go", "internal/*/*_test.go", "internal/*/*/*_test.go", "internal/*/*/*/*_test.go"} {
+	for _, pattern := range []string{"*/*_test.go", "bench/*/*_test.go", "internal/*/*_test.go", "internal/*/*/*_test.go", "internal/*/*/*/*_test.go"} {
 		files, _ := filepath.Glob(filepath.Join(harness.Root(), pattern))
 		for _, file := range files {
 			source, err := os.ReadFile(file)

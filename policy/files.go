@@ -98,7 +98,7 @@ func readProgram(path string, renamed map[string]string) (*program, error) {
 		return nil, err
 	}
 	if len(p.rules) == 0 {
-		return nil, fmt.Errorf("%s defines none of the rules that hopguard reads: write deny, hold, drop_scopes or allow in `package hopguard`", path)
+		return nil, fmt.Errorf("%s defines none of the rules that hopguard reads: write deny, hold, confirm, drop_scopes or allow in `package hopguard`", path)
 	}
 	return p, nil
 }
