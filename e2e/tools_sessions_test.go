@@ -55,6 +55,7 @@ func TestAgentSharesOneSessionAmongItsUsers(t *testing.T) {
 	for range 2 {
 		for sub, c := range map[string]harness.MCPCaller{"alice": agent.WithMeta("baggage", alice.baggage), "bob": agent.With("Baggage", bob.baggage)} {
 			runs(t, w.mail, c, "clock", `{}`)
+			neverShown(t, w.mail.Got("tools/call")[0], alice.baggage, bob.baggage)
 			session, user := lastLink(w.mail)
 			if user != sub || sessions[session] != "" && sessions[session] != sub {
 				t.Fatalf("%s's call ran as %s, in a session of %q", sub, user, sessions[session])
