@@ -108,9 +108,8 @@ func (r *request) readVersion(headers http.Header, meta *node) error {
 	case inBody != nil && inBody.Text() != header:
 		return mismatch("the MCP-Protocol-Version header must be the version in _meta")
 	case header != "" && !r.stateless && !slices.Contains(sessionVersions, header):
-		refusal := invalid(codeVersion, http.StatusBadRequest, "this version of MCP is not served")
-		refusal.Cause.(*fault).data = object(text("requested", fmt.Sprintf("%.64s", header)), r.catalog.versions("supported"))
-		return refusal
+		data := object(text("requested", fmt.Sprintf("%.64s", header)), r.catalog.versions("supported"))
+		return (&fault{code: codeVersion, message: "this version of MCP is not served", data: data}).refusal(http.StatusBadRequest)
 	case r.stateless && r.id != nil && (inBody == nil || !meta.Get(metaCapabilities).Is('{')):
 		return invalid(codeInvalidParams, http.StatusBadRequest, "params._meta must have "+metaVersion+" and "+metaCapabilities)
 	}

@@ -166,8 +166,12 @@ type fault struct {
 
 func (f *fault) Error() string { return f.message }
 
+func (f *fault) refusal(status int) call.Refusal {
+	return call.Refusal{Reason: call.BadRequest, Message: f.message, Status: status, Cause: f}
+}
+
 func invalid(code, status int, message string) call.Refusal {
-	return call.Refusal{Reason: call.BadRequest, Message: message, Status: status, Cause: &fault{code: code, message: message}}
+	return (&fault{code: code, message: message}).refusal(status)
 }
 
 // Status spares a session. Some clients lose all of it, for all of their users,
