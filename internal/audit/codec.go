@@ -100,7 +100,7 @@ var (
 // Encode appends r's fields to b, for HashChain.Append. It first makes them fit for
 // export: an export is verified by encoding it again, so each value must survive JSON.
 func (r *Record) Encode(b []byte) []byte {
-	if r.Time.IsZero() || r.Call == "" || r.Kind == "" || len(r.Claims) > 0 {
+	if r.Time.IsZero() || r.Call == "" || r.Kind == "" {
 		r = completed(*r)
 	}
 	return r.appendFields(b, true)
@@ -114,14 +114,16 @@ func completed(r Record) *Record {
 		r.Call = NewID(r.Time)
 	}
 	r.Kind = cmp.Or(r.Kind, KindCall)
-	if len(r.Claims) > 0 {
-		claims, err := jsontext.AppendFormat(make([]byte, 0, len(r.Claims)), r.Claims, jsontext.PreserveRawStrings(true))
-		if err != nil {
-			claims, _ = jsontext.AppendQuote(nil, tidy(string(r.Claims))) // tidy leaves nothing to refuse
-		}
-		r.Claims = claims
-	}
 	return &r
+}
+
+// tidyJSON drops the spaces from JSON, and quotes what is not JSON.
+func tidyJSON(text []byte) []byte {
+	formatted, err := jsontext.AppendFormat(make([]byte, 0, len(text)), text, jsontext.PreserveRawStrings(true))
+	if err != nil {
+		formatted, _ = jsontext.AppendQuote(nil, tidy(string(text))) // tidy leaves nothing to refuse
+	}
+	return formatted
 }
 
 func tidy(s string) string {
@@ -143,18 +145,24 @@ func (r *Record) appendFields(b []byte, tidied bool) []byte {
 		}
 		return v.String()
 	}
-	record, value := reflect.ValueOf(r).Elem(), make([]byte, 0, 512)
+	record, scratch := reflect.ValueOf(r).Elem(), make([]byte, 0, 512)
 	for _, f := range fieldsByNumber {
-		value = value[:0]
+		value := scratch
 		switch v := record.Field(f.index); f.shape {
 		case textShape:
-			value = append(value, text(v)...)
+			if v.Len() > 0 {
+				b = protowire.AppendString(protowire.AppendTag(b, f.number, protowire.BytesType), text(v))
+			}
 		case listShape:
 			for i := range v.Len() {
 				value = protowire.AppendString(value, text(v.Index(i)))
 			}
 		case jsonShape:
-			value = append(value, v.Bytes()...)
+			claims := v.Bytes()
+			if tidied && len(claims) > 0 {
+				claims = tidyJSON(claims)
+			}
+			value = append(value, claims...)
 		case timeShape:
 			t, _ := reflect.TypeAssert[time.Time](v)
 			value = appendNumber(value, uint64(t.UnixNano()))

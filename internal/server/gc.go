@@ -5,11 +5,12 @@ import (
 	"runtime/debug"
 )
 
-// gcPercent lets twice as much garbage gather as Go would, which halves the collector's work.
-const gcPercent = 200
+// gcPercent lets three times as much garbage gather as Go would. Little is live in a
+// proxy, so by default Go would collect every few hundred calls.
+const gcPercent = 300
 
 // paceCollector sets what GOGC and GOMEMLIMIT have not. bodies is limits.memory.
-// Near the limit Go collects more often, so that large replies do not triple the process.
+// Near the limit Go collects more often, so that large replies do not make the process four times their size.
 func paceCollector(bodies int64) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
