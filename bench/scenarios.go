@@ -17,6 +17,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{"call", "about 1 KB, from 100 users on 32 connections", call},
 	{"tool", "a tool call of about 1 KB, and one whose result has 1 MB", tools},
+	{"tainted", "a tool call of about 1 KB, by users who have read 1,000 tools' output", tainted},
 	{"stream", "streams of 100 events", streams},
 	{"file", "a reply that holds a file", func(l *lab) error { return large(l, "file", 3) }},
 	{"text", "a reply that holds text", func(l *lab) error { return large(l, "text", 5) }},
@@ -219,7 +220,7 @@ func scale(l *lab) error {
 	arms := []*arm{
 		{name: reference, stack: empty, load: l.smallCalls(tokens[:100])},
 		{name: fmt.Sprint(len(agents), " agents, ", len(agents)/100, " for each user"), stack: wide, load: few, against: reference, limit: 1.3},
-		// Each user is then tainted by every agent, and each record and policy input lists them all.
+		// Each user is then tainted by every agent, so that each call has another set of sources.
 		{name: fmt.Sprint(len(agents), " agents, all for each user"), stack: mixed, load: sends(32, jsonRPC, tokens[:100], lastWords, agents...), against: reference, limit: 1.3},
 		{name: fmt.Sprint(users, " users"), stack: crowded, load: l.smallCalls(tokens), against: reference, limit: 1.3},
 		{name: fmt.Sprint(tasks, " tasks"), stack: full, load: l.smallCalls(tokens[:100]), against: reference, limit: 1.3},

@@ -12,9 +12,19 @@ import (
 
 const (
 	statelessMeta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}`
-	serverEntry   = `mcp: {tools: {url: 'http://%s/mcp/tools', audience: %q, tools: {small: {side_effects: false}, large: {side_effects: false}}}}`
+	manyTools     = 1000
 	toolRules     = `allow if { input.protocol == "mcp"; "expense:read" in scopes }`
 )
+
+// withTools serves the tools small, large and send, and small-N for each N below manyTools.
+func (l *lab) withTools() setup {
+	tools := "small: {side_effects: false}, large: {side_effects: false}, send: {targets: {to: email}, content: [question]}"
+	for _, name := range manyAgents(manyTools) {
+		tools += ", " + name + ": {side_effects: false}"
+	}
+	return setup{rules: toolRules, limits: "unconfirmed: 1000000000/h", top: fmt.Sprintf(
+		"known: {email: ['*@acme.example']}\nmcp: {tools: {url: 'http://%s/mcp/tools', audience: %q, tools: {%s}}}", l.agent.address, audience, tools)}
+}
 
 func toolResult(text string) template {
 	return parse(rpcResult(`{"resultType":"complete","content":[{"type":"text","text":"` + text + `"}]}`))
@@ -42,8 +52,11 @@ func serveTools(w http.ResponseWriter, body []byte) {
 	case has(`"server/discover"`):
 		reply(w, []byte(rpcResult(`{"supportedVersions":["2026-07-28"],`+capabilities+`}`)))
 	case has(`"tools/list"`):
-		const schema = `"inputSchema":{"type":"object","properties":{"question":{"type":"string"}}}`
-		reply(w, []byte(rpcResult(`{"tools":[{"name":"small",`+schema+`},{"name":"large",`+schema+`}]}`)))
+		var tools []string
+		for _, name := range append(manyAgents(manyTools), "small", "large", "send") {
+			tools = append(tools, `{"name":"`+name+`","inputSchema":{"type":"object","properties":{"to":{"type":"string"},"question":{"type":"string"}}}}`)
+		}
+		reply(w, []byte(rpcResult(`{"tools":[`+strings.Join(tools, ",")+`]}`)))
 	default:
 		w.WriteHeader(http.StatusAccepted)
 	}
@@ -51,7 +64,7 @@ func serveTools(w http.ResponseWriter, body []byte) {
 
 // toolCalls has users take turns to call a tool, each in its session if there are any.
 func toolCalls(callers int, tool string, tokens, sessions []string) *load {
-	params := `{"name":"` + tool + `","arguments":{"question":"` + question + `"}`
+	params := `{"name":"` + tool + `","arguments":{"to":"ana@acme.example","question":"` + question + `"}`
 	stateless := dialect{request: rpcCall("tools/call", params+","+statelessMeta+"}"), headers: "Mcp-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: " + tool + "\r\n"}
 	each := make([]dialect, len(tokens))
 	for i := range each {
@@ -86,7 +99,7 @@ func (l *lab) openSessions(s *stack) (ids []string, err error) {
 }
 
 func tools(l *lab) error {
-	served := setup{top: fmt.Sprintf(serverEntry, l.agent.address, audience), rules: toolRules}
+	served := l.withTools()
 	baseline, err1 := l.baseline()
 	bare, err2 := l.bare()
 	small, err3 := l.guard(served)
@@ -103,6 +116,7 @@ func tools(l *lab) error {
 		{name: reference, stack: baseline, load: toolCalls(32, "small", l.users, nil)},
 		{name: "hopguard, stateless", stack: small, load: toolCalls(32, "small", l.users, nil), against: reference, limit: 0.7},
 		{name: "hopguard, in a session", stack: small, load: toolCalls(32, "small", l.users, sessions), against: reference, limit: 0.7},
+		{name: "hopguard, a side effect on a known target", stack: small, load: toolCalls(32, "send", l.users, nil), against: reference},
 	}})
 	if err != nil {
 		return err
@@ -111,4 +125,36 @@ func tools(l *lab) error {
 		{name: largeReference, stack: bare, load: toolCalls(4, "large", l.users, nil)},
 		{name: "hopguard, 1 MB", stack: large, load: toolCalls(4, "large", l.users, nil), against: largeReference},
 	}})
+}
+
+// Each user leaves out another tool, so that no two have the same sources.
+func tainted(l *lab) error {
+	few, err1 := l.guard(l.withTools())
+	many, err2 := l.guard(l.withTools())
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	tools, users := manyAgents(manyTools / *shrink), l.users[:32]
+	readAll := &arm{name: "reading", stack: many, load: &load{callers: len(users), call: func(c *caller, _ int) error {
+		for i, tool := range tools {
+			if i == c.index {
+				continue
+			}
+			if err := toolCalls(1, tool, users[c.index:][:1], nil).call(c, 0); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}}
+	if _, err := readAll.run(l, times(len(users))); err != nil {
+		return err
+	}
+	var arms []*arm
+	for _, tool := range []string{"small", "send"} {
+		reference := tool + ", 2 sources"
+		arms = append(arms,
+			&arm{name: reference, stack: few, load: toolCalls(32, tool, users, nil)},
+			&arm{name: fmt.Sprint(tool, ", ", len(tools), " sources"), stack: many, load: toolCalls(32, tool, users, nil), against: reference, limit: 1.3})
+	}
+	return l.compare(&table{settles: true, arms: arms})
 }

@@ -293,3 +293,29 @@ func TestInitProposesTargetsButNoneForADestructiveTool(t *testing.T) {
 	}
 	p.Write("hopguard.yaml", uncommented(p)).Run("check")
 }
+
+func TestACallerOfManyToolsIsTaintedByEachOfThem(t *testing.T) {
+	t.Parallel()
+	var tools, settings, want []string
+	for i := range 60 {
+		tools = append(tools, fmt.Sprintf("read_%02d", i))
+		settings, want = append(settings, tools[i]+": {side_effects: false}"), append(want, "mail/"+tools[i])
+	}
+	s := harness.NewServer(t, nil, &mcp.StreamableHTTPOptions{Stateless: true}, append(tools, "send", "purge")...)
+	p := harness.New(t).Write("policies/p.rego", "package hopguard\n"+`deny contains "no" if { input.tool.name == "purge"; "mail/read_37" in input.taint.sources }`)
+	p.Configure("policies: ./policies\nmcp: {mail: {url: '" + s.URL + "', tools: {" + strings.Join(settings, ", ") + "}}}").Start()
+	c := p.MCP("mail", p.Token("alice", "mail")).Stateless(`{}`)
+	var race sync.WaitGroup
+	for _, tool := range tools {
+		race.Go(func() { c.Call(tool, `{}`) })
+	}
+	race.Wait()
+	p.Restart()
+	stopped(t, s, c, "purge", `{}`).Declined(t, "policy_denied")
+	held := stopped(t, s, c, "send", `{}`)
+	wantNames(t, p.Record(held.Call).Taint, want...)
+	cardsWant(t, p.Run("approvals", "show", held.Hold()), "from 55 more", "mail/read_59")
+	cardsWant(t, p.Run("audit", "export", "--format", "csv"), strings.Join(want, " "))
+	p.Write("export.jsonl", p.Run("audit", "export")).Run("audit", "verify", "export.jsonl")
+	p.Run("audit", "verify")
+}

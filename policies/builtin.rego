@@ -35,8 +35,15 @@ deny contains "a caller that has read untrusted output may only send messages to
 confirm contains message if {
 	may_be_steered
 	not targets_known
-	some source in untrusted
+	some source in array.slice(sort(untrusted), 0, 5)
 	message := sprintf("%s has side effects, and the caller has read output from %s", [target, source])
+}
+
+confirm contains message if {
+	may_be_steered
+	not targets_known
+	count(untrusted) > 5
+	message := sprintf("the caller has also read output from %d more", [count(untrusted) - 5])
 }
 
 confirm contains message if {

@@ -105,3 +105,7 @@ test_known_targets_pass_and_are_counted if {
 test_each_unknown_target_is_named if {
 	tool_outcome(judged([{"path": "to", "kind": "email"}, {"path": "bcc", "kind": ""}])) == [0, 0, 4]
 }
+
+test_a_long_list_of_sources_is_cut_short if {
+	tool_outcome({"taint": {"sources": [sprintf("web/%d", [n]) | some n in numbers.range(1, 100)]}}) == [0, 0, 6]
+}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -87,6 +88,8 @@ type Taint struct {
 	Sources []string  `json:"sources"`
 	Derived []Derived `json:"derived"`
 	Unknown []Target  `json:"unknown"`
+	// Joined has further sources, with spaces between them. A thousand are then split only if no decision is cached.
+	Joined string `json:"-"`
 }
 
 // Target stands for a tool's argument that untrusted text could have chosen. Kind is "" for one that the operator has not described.
@@ -221,7 +224,13 @@ var fields = []field{
 	document("message.files", func(c *call) []File { return c.message.Files }),
 	text("task.id", func(c *call) string { return c.Task.ID }),
 	text("task.context_id", func(c *call) string { return c.Task.ContextID }),
-	list("taint.sources", func(c *call) []string { return c.Taint.Sources }),
+	{
+		"taint.sources",
+		func(b []byte, c *call) []byte { return appendKey(appendKeys(b, c.Taint.Sources), c.Taint.Joined) },
+		func(c *call) (*ast.Term, error) {
+			return listTerm(slices.Concat(c.Taint.Sources, strings.Fields(c.Taint.Joined))), nil
+		},
+	},
 	document("taint.derived", func(c *call) []Derived { return c.Taint.Derived }),
 	document("taint.unknown", func(c *call) []Target { return c.Taint.Unknown }),
 	payment("payment.amount", func(p *Payment) *ast.Term { return ast.NumberTerm(stdjson.Number(strconv.FormatInt(p.Amount, 10))) }),
@@ -265,21 +274,25 @@ func boolean(path string, get func(*call) bool) field {
 func list(path string, get func(*call) []string) field {
 	return field{
 		path,
-		func(b []byte, c *call) []byte {
-			b = binary.AppendUvarint(b, uint64(len(get(c))))
-			for _, s := range get(c) {
-				b = appendKey(b, s)
-			}
-			return b
-		},
-		func(c *call) (*ast.Term, error) {
-			terms := make([]*ast.Term, len(get(c)))
-			for i, s := range get(c) {
-				terms[i] = ast.StringTerm(s)
-			}
-			return ast.ArrayTerm(terms...), nil
-		},
+		func(b []byte, c *call) []byte { return appendKeys(b, get(c)) },
+		func(c *call) (*ast.Term, error) { return listTerm(get(c)), nil },
 	}
+}
+
+func appendKeys(b []byte, items []string) []byte {
+	b = binary.AppendUvarint(b, uint64(len(items)))
+	for _, s := range items {
+		b = appendKey(b, s)
+	}
+	return b
+}
+
+func listTerm(items []string) *ast.Term {
+	terms := make([]*ast.Term, len(items))
+	for i, s := range items {
+		terms[i] = ast.StringTerm(s)
+	}
+	return ast.ArrayTerm(terms...)
 }
 
 // document is a list of structured values, which is usually empty.

@@ -64,16 +64,16 @@ func (p *Proxy) endUse(ctx context.Context, t trail, mayHaveActed bool) {
 func (p *Proxy) effects(t trail, f loaded) (change store.Change, handle string) {
 	c, v, effect := t.caller, t.verdict, t.action.Effect
 	if effect.Acts() {
+		// A context that is in use must not be pruned, and with it its taint.
+		if v.Task.Context != "" && p.Config.Audit.Retention > 0 {
+			change.Tasks, change.Marks = []call.Task{ownership.ContextRow(v.Task, t.time)}, taint.Kept(v.Task.Memory, f.Facts)
+		}
 		change.Marks = slices.Concat(
+			change.Marks,
 			authority.Drop(v.Task, v.decision.DropScopes),
 			p.taint.Down(c, t.target.Agent.Agent, v.Task, v.Named, v.taint, f.Facts, t.time),
 			f.values.SaidByUser(c, v.taint, f.Facts, t.time),
 			p.keepWords(t, f))
-		// A context that is in use must not be pruned, and with it its taint.
-		if v.Task.Context != "" && p.Config.Audit.Retention > 0 {
-			change.Tasks = append(change.Tasks, ownership.ContextRow(v.Task, t.time))
-			change.Marks = append(change.Marks, taint.Kept(v.Task.Memory, f.Facts)...)
-		}
 	}
 	if effect == call.Stops { // even if the agent says that it is too late: its user wants no more done
 		change.Marks = p.authorities.Cancel(p.authorities.Attached(v.Task, v.Authority, f.Facts), t.time)

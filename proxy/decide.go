@@ -14,6 +14,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/commerce"
 	"github.com/hopguard/hopguard/internal/ownership"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/internal/taint"
 	"github.com/hopguard/hopguard/policy"
 	"github.com/hopguard/hopguard/tokens"
@@ -26,7 +27,7 @@ type verdict struct {
 	// closed says that the task's chain has been revoked, so that the call may only look at it or stop it.
 	closed bool
 
-	taint   []string
+	taint   sources.Set
 	derived []call.Derived
 	// judged says that a tainted call is to a tool which has targets, or content. overLimit
 	// says that it would have passed on them, were it not for limits.unconfirmed.
@@ -90,7 +91,7 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 		v.taint = p.taint.Of(f.reader, to.Name, v.Named, f.Facts)
 		v.derived = f.values.Derived(v.taint, f.Facts)
 	}
-	if f.judged && len(v.taint) > 0 { // with no taint, nothing untrusted has chosen any of them
+	if f.judged && v.taint != "" { // with no taint, nothing untrusted has chosen any of them
 		v.judged, v.targets = true, f.targets
 	}
 	dropped := authority.Dropped(v.Task, f.Facts)
@@ -216,7 +217,7 @@ func policyInput(c call.Caller, to target, action call.Action, v verdict) *polic
 		Chain:     c.Origin.Path,
 		Scopes:    v.offered,
 		Task:      policy.Task{ID: v.Task.ID, ContextID: v.Task.Context},
-		Taint:     policy.Taint{Sources: v.taint},
+		Taint:     policy.Taint{Joined: string(v.taint)},
 		Payment:   (*policy.Payment)(v.use.Payment()),
 	}
 	if v.claims != nil {

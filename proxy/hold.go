@@ -100,7 +100,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 			Context:      cmp.Or(v.Task.Context, call.NewHolder(t.time).UUID()),
 			OperatorOnly: len(v.decision.Hold) > 0 || v.match.OperatorOnly(),
 			Reasons:      v.holdReasons(),
-			Sources:      v.taint, Derived: taint.Labels(v.derived), Unknown: unknown, OverLimit: v.overLimit,
+			Sources:      v.taint.List(), Derived: taint.Labels(v.derived), Unknown: unknown, OverLimit: v.overLimit,
 		},
 		Internal: approvals.Internal{
 			Summary: v.use.Purchase.Gist() + approvals.Summarize(t.action.Body), Owner: attempt.Owner.Hex(), SubjectKey: c.Subject.Hex(),

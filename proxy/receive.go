@@ -119,9 +119,9 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 	source := out.Source(s.target.Name)
 	s.hearing.From(source)
 	if s.keep == nil && source != "" {
-		marks, sources := s.p.taint.Up(s.facts.reader, source, s.follower.Task.Memory, s.facts.Facts, time.Now().Add(delay))
+		marks, gained := s.p.taint.Up(s.facts.reader, source, s.follower.Task.Memory, s.facts.Facts, time.Now().Add(delay))
 		s.mark(marks...)
-		s.outcome.gained = taint.Gained(s.outcome.gained, sources, s.verdict.taint)
+		s.outcome.gained = s.outcome.gained.Union(gained.Without(s.verdict.taint))
 	}
 	if s.hearing != nil && source != "" && s.p.known.Judges() {
 		s.mark(s.p.known.Heard(s.caller.Subject, time.Now()))

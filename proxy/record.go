@@ -14,6 +14,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/limits"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/taint"
 )
@@ -25,7 +26,8 @@ type outcome struct {
 	reason, detail       string
 	failed               bool // hopguard or the target did, whatever status the caller is given
 	task, context, state string
-	findings, gained     []string
+	findings             []string
+	gained               sources.Set
 	// hold is set if hopguard answered for a hold, and sent nothing.
 	hold *approvals.Hold
 }
@@ -77,7 +79,7 @@ func (t trail) record(o outcome) *audit.Record {
 		Caller: c.Name(), Path: c.Origin.Path, Agent: t.target.name(),
 		Protocol: t.action.Protocol, Binding: t.action.Binding, Operation: t.action.Operation, Tool: t.action.Tool,
 		ScopesHeld: c.Grant.Scopes().List(), ScopesOffered: v.offered, Policy: v.policy, Claims: v.claims,
-		Taint: v.taint, Derived: taint.Labels(v.derived), Gained: o.gained,
+		Sources: v.taint, Derived: taint.Labels(v.derived), Gained: o.gained.List(),
 		Decision: o.decision, Reason: o.reason, Detail: o.detail, Status: o.status, Findings: t.action.Findings,
 		Task: cmp.Or(o.task, v.Task.ID, t.action.Names.Task), Context: cmp.Or(o.context, v.Task.Context), State: o.state,
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/protocol/a2a"
 	"github.com/hopguard/hopguard/internal/protocol/mcp"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/tokens"
 )
@@ -116,7 +117,7 @@ func (p *Proxy) approvedCaller(h *approvals.Hold, kept approvals.Request) call.C
 		Agent: p.Config.Agents[h.Caller], Shown: s.Shown, Ticket: s.Ticket, Subject: s.Subject, Origin: s.Origin, Parent: h.Call,
 		Grant: tokens.NewGrant(s.Origin.Subject, tokens.NewScopes(s.Scopes...), time.Now().Add(authority.MaxLife)),
 		Approval: &call.Approval{
-			Hold: h.ID, By: h.DecidedBy, Chain: h.Chain, Context: h.Context, Sources: h.Sources, Derived: kept.Derived, Targets: kept.Targets, Cancels: h.Cancels,
+			Hold: h.ID, By: h.DecidedBy, Chain: h.Chain, Context: h.Context, Sources: sources.Of(h.Sources...), Derived: kept.Derived, Targets: kept.Targets, Cancels: h.Cancels,
 		},
 	}
 }

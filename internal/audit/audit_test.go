@@ -47,7 +47,7 @@ func export(keys Signer, blocks ...[]Record) []string {
 			c.Cover(reader.Link, writer.Link)
 		}
 		signed := must(c.Sign(keys, time.Now()))
-		must(0, errors.Join(x.Block(signed), reader.Follow(b, func(e *Entry) error { return x.Record(e, reader.Link) })))
+		must(0, errors.Join(x.Block(signed), reader.Follow(b, func(e *Entry) error { return x.Record(e, "", reader.Link) })))
 		c = c.Next(signed)
 	}
 	must(0, x.Flush())
@@ -83,6 +83,7 @@ func TestAnyRecordExportsAndVerifies(t *testing.T) {
 				*p = rapid.SliceOfN(text, 0, 2).Draw(t, "list")
 			}
 		}
+		r.TaintSet = "" // only a store sets it
 		r.Status, r.DurationMS, r.Unnarrowed = rapid.Int().Draw(t, "status"), rapid.Float64Range(0, 1e9).Draw(t, "duration"), rapid.Bool().Draw(t, "unnarrowed")
 		r.Claims = []byte(rapid.OneOf(text, rapid.SampledFrom([]string{"null", `{ "b": 1e2, "a": "\u0041\/<" }`})).Draw(t, "claims"))
 		return r
@@ -117,6 +118,7 @@ func TestNoFieldCanBeEditedUnseen(t *testing.T) {
 		for field := range reflect.TypeFor[Record]().Fields() {
 			edits[field.Name] = func(l *line) { alter(reflect.ValueOf(l.Record).Elem().FieldByName(field.Name)) }
 		}
+		delete(edits, "Sources") // it is never exported
 		for name, edit := range edits {
 			if at := new(Tampered); !errors.As(verify(edit), &at) || at.Position != At(1, 1) {
 				t.Errorf("%s was edited in %s: error = %v", name, text, verify(edit))

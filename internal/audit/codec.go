@@ -59,6 +59,9 @@ var (
 
 func readFields() (fields []field) {
 	for member := range reflect.TypeFor[Record]().Fields() {
+		if member.Tag.Get("json") == "-" {
+			continue
+		}
 		number, err := strconv.Atoi(member.Tag.Get("field"))
 		shape, known := shapes[member.Type]
 		if err != nil || !known {
@@ -94,6 +97,7 @@ var (
 	draftField     = numberOf("draft")
 	protocolField  = numberOf("protocol")
 	toolField      = numberOf("tool")
+	taintSetField  = numberOf("taint_set")
 	countField     = numberOf("count")
 )
 
@@ -284,6 +288,9 @@ func (v values) Record() *Record {
 	}
 	return r
 }
+
+// TaintSet returns that field alone.
+func (v values) TaintSet() string { return string(v[taintSetField]) }
 
 func (v values) isCall() bool { return string(v[kindField]) == KindCall }
 

@@ -4,13 +4,17 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/sources"
 )
 
 // A line of an export is a record and its place in its chain. The first of a
@@ -45,9 +49,10 @@ func (x *Exporter) Block(checkpoint string) error {
 	return err
 }
 
-// Record writes a record of the present block.
-func (x *Exporter) Record(e *Entry, at Link) error {
+// Record writes a record of the present block. taint is the set that it refers to, if it does.
+func (x *Exporter) Record(e *Entry, taint sources.Set, at Link) error {
 	l := line{Record: e.Record(), Writer: at.Position.Writer(), Seq: at.Position.Seq(), Hash: at.Hash}
+	l.Taint = append(l.Taint, taint.List()...)
 	if e.format != 1 {
 		l.Format = e.format
 	}
@@ -118,6 +123,13 @@ func (x *exportChecker) check(text []byte) error {
 	}
 	if l.Record == nil || len(x.spans) == 0 {
 		return &Tampered{Problem: "no checkpoint covers this line: it was inserted, or the first record of its block was removed or moved"}
+	}
+	if l.TaintSet != "" {
+		set := sources.Of(l.Taint...)
+		if digest := set.Digest(); hex.EncodeToString(digest[:]) != l.TaintSet || !slices.Equal(set.List(), l.Taint) {
+			return &Tampered{x.chain.Position + 1, l.Call, altered}
+		}
+		l.Taint = nil
 	}
 	v := newValues()
 	v.read(l.appendFields(make([]byte, 0, len(text)), false))

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/hopguard/hopguard/internal/sources"
 )
 
 // The values of Record.Decision.
@@ -111,6 +113,10 @@ type Record struct {
 	Known   []string `json:"known,omitempty" field:"52"`
 	// HeldAnyway says that no rule held the call: an earlier hold did, or limits.unconfirmed.
 	HeldAnyway bool `json:"held_anyway,omitzero" field:"53"`
+	// TaintSet is the digest of a long Taint, which it replaces in the stored record and in its hash.
+	TaintSet string `json:"taint_set,omitzero" field:"54"`
+	// Sources is how a call gives its Taint to the store, which then need not list a long one.
+	Sources sources.Set `json:"-"`
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action

@@ -18,6 +18,8 @@ type Log struct {
 	Indexes func(blocks []int64) (map[int64][]byte, error)
 	// Batches visits the batches that start at the given positions.
 	Batches func(first []Position, visit func(Batch) error) error
+	// Fill gives a record the Taint that its TaintSet names.
+	Fill func(*Record) error
 }
 
 // A search asks for this many at once, which is some 4 MB of each. The database works
@@ -314,7 +316,15 @@ func (l *Log) fetch(rows []row, f *Filter, yield func(*Record) bool) error {
 		return err
 	}
 	for _, r := range records {
-		if r != nil && f.Match(r) && !yield(r) {
+		if r == nil || !f.Match(r) {
+			continue
+		}
+		if r.TaintSet != "" {
+			if err := l.Fill(r); err != nil {
+				return err
+			}
+		}
+		if !yield(r) {
 			return errStop
 		}
 	}

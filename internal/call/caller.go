@@ -6,6 +6,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -102,8 +103,8 @@ type Ticket struct {
 type Approval struct {
 	Hold, By string
 	Chain    string
-	Context  string   // the one that the caller was told, which the new task gets
-	Sources  []string // the taint that the person was shown
+	Context  string      // the one that the caller was told, which the new task gets
+	Sources  sources.Set // the taint that the person was shown
 	Derived  []Derived
 	Targets  []Target
 	// Cancels lists the authorities of the tasks whose cancellation voids it.

@@ -132,8 +132,8 @@ func find(marks []Mark, name string) (int, bool) {
 	return slices.BinarySearchFunc(marks, name, func(m Mark, name string) int { return strings.Compare(m.Name, name) })
 }
 
-// slack is added to an expiry, so that a busy caller renews a mark once a minute and not on each call.
-const slack = time.Minute
+// Slack is added to an expiry, so that a busy caller renews a mark once a minute and not on each call.
+const Slack = time.Minute
 
 // Unstored returns those of marks that the store is not known to have for long
 // enough, in the same memory. It fails if any check has read what was not loaded.
@@ -141,10 +141,10 @@ func (f *Facts) Unstored(marks []Mark) ([]Mark, error) {
 	marks = slices.DeleteFunc(marks, func(m Mark) bool {
 		known := f.marks[m.Holder]
 		i, ok := find(known, m.Name)
-		return ok && !known[i].Expires.Before(m.Expires) && bytes.Equal(known[i].Value, m.Value)
+		return ok && !m.Covered && !known[i].Expires.Before(m.Expires) && bytes.Equal(known[i].Value, m.Value) && known[i].Sources == m.Sources
 	})
 	for i := range marks {
-		marks[i].Expires = marks[i].Expires.Add(slack)
+		marks[i].Expires = marks[i].Expires.Add(Slack)
 	}
 	return marks, f.err
 }
@@ -154,9 +154,11 @@ func (f *Facts) Stored(marks []Mark) {
 	for _, m := range marks {
 		known, loaded := f.marks[m.Holder]
 		switch i, ok := find(known, m.Name); {
+		case ok && m.Covered:
+			f.marks[m.Holder] = slices.Delete(known, i, i+1)
 		case ok:
 			known[i] = m
-		case loaded:
+		case loaded && !m.Covered:
 			f.marks[m.Holder] = slices.Insert(known, i, m)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"time"
+
+	"github.com/hopguard/hopguard/internal/sources"
 )
 
 // A Key names something in the store. It is a keyed hash, or an id that ends in random bytes.
@@ -26,10 +28,14 @@ func ParseKey(s string) (k Key, ok bool) {
 // A Mark is a named value that its Holder has for a time, such as taint.
 // Storing it again keeps the newest Value and the later Expires.
 type Mark struct {
-	Holder  Key
-	Name    string // up to 1024 bytes
-	Value   []byte // read-only once it has been loaded
+	Holder Key
+	Name   string // up to 1024 bytes
+	Value  []byte // read-only once it has been loaded
+	// Sources takes the place of Value for a long set, which the store keeps once however many marks have it.
+	Sources sources.Set
 	Expires time.Time
+	// Covered removes the mark. It is only for one that another mark of the same commit makes needless.
+	Covered bool
 }
 
 // A Task says whose a task is. One with no ID records only a context.

@@ -41,6 +41,8 @@ type Found struct {
 	// Pruned is when a task or context of Agent was last deleted for its age, and differs after
 	// each such deletion. It is zero if none ever was, or if the query names no task or context.
 	Pruned time.Time
+
+	referring []int // the places in Marks of those that have only the digest of their Sources so far
 }
 
 // A foundRow is a row that a query named, with the marks of its Memory and Handle.
@@ -54,7 +56,8 @@ func newFound(q *Query, tasks []foundRow, context foundRow, marksOf func(call.Ke
 	added := make([]call.Key, 0, 16)
 	add := func(holder call.Key, marks markSet) {
 		if holder != (call.Key{}) && !slices.Contains(added, holder) {
-			added, f.Marks = append(added, holder), marks.appendLive(f.Marks, now)
+			added = append(added, holder)
+			f.addLive(marks, now)
 		}
 	}
 	addRow := func(r foundRow) call.Task {
@@ -78,7 +81,7 @@ func newFound(q *Query, tasks []foundRow, context foundRow, marksOf func(call.Ke
 	}
 	for _, holder := range q.Holders {
 		if !slices.Contains(added, holder) {
-			f.Marks = marksOf(holder).appendLive(f.Marks, now)
+			f.addLive(marksOf(holder), now)
 		}
 	}
 	if len(f.Marks) == 0 {
@@ -90,6 +93,19 @@ func newFound(q *Query, tasks []foundRow, context foundRow, marksOf func(call.Ke
 // Lookup answers q. It sees every Commit that has returned, on any replica, and
 // nothing that is not yet on disk.
 func (s *Store) Lookup(ctx context.Context, q Query) (Found, error) {
+	found, err := s.lookup(ctx, q)
+	for _, i := range found.referring {
+		m := &found.Marks[i]
+		m.Sources, err = s.setOf(ctx, m.Value)
+		if err != nil {
+			return Found{}, err
+		}
+		m.Value = nil
+	}
+	return found, err
+}
+
+func (s *Store) lookup(ctx context.Context, q Query) (Found, error) {
 	if !q.namesRows() {
 		if len(q.Holders) == 0 && !q.counts() {
 			return Found{}, nil
@@ -139,7 +155,7 @@ func (s *Store) Commit(_ context.Context, c Change) error {
 		if len(m.Name) > maxMarkName {
 			return fmt.Errorf("a mark's name has %d bytes; the limit is %d", len(m.Name), maxMarkName)
 		}
-		r.marks[i] = newMarkRow(m)
+		r.marks[i] = s.newMarkRow(m, &r.sets)
 	}
 	if c.Capture != nil {
 		r.statements = []statement{s.putCapture(c.Capture)}
@@ -147,12 +163,13 @@ func (s *Store) Commit(_ context.Context, c Change) error {
 	if c.Record != nil {
 		buffer := recordBuffers.Get().(*[]byte)
 		defer recordBuffers.Put(buffer)
-		*buffer = c.Record.Encode((*buffer)[:0])
+		*buffer = s.encode(c.Record, (*buffer)[:0], &r.sets)
 		r.record = *buffer
 	}
 	if err := s.keeper.do(r); err != nil {
 		return err
 	}
+	s.stored(r.sets)
 	if slices.ContainsFunc(r.tasks, func(c taskWrite) bool { return !c.stored }) {
 		return ErrForeignTask
 	}

@@ -95,7 +95,7 @@ func writeMarks(group []*request, now time.Time) []statement {
 	var distinct []markRow
 	for _, m := range marks {
 		if last := len(distinct) - 1; last >= 0 && compareMarks(distinct[last], m) == 0 {
-			m.expires, distinct = max(m.expires, distinct[last].expires), distinct[:last]
+			m, distinct = m.after(distinct[last]), distinct[:last]
 		}
 		distinct = append(distinct, m)
 	}
@@ -156,13 +156,13 @@ func (g *groupReads) add(l *lookup) {
 // addRow reads a row and its marks in one statement, and so from one snapshot.
 func (g *groupReads) addRow(found *foundRow, from string, args ...any) {
 	g.work = append(g.work, statement{
-		sql: `SELECT t.*, m.holder, m.name, coalesce(m.expires, 0), m.value FROM (SELECT ` + taskColumns + ` FROM ` + from + `) t
+		sql: `SELECT t.*, m.holder, m.name, coalesce(m.expires, 0), coalesce(m.count, 0), m.value FROM (SELECT ` + taskColumns + ` FROM ` + from + `) t
 			LEFT JOIN marks m ON m.holder IN (t.memory, t.handle) AND m.expires > $1`,
 		args: append([]any{g.now}, args...),
 		scan: func(row scanner) error {
 			var holder, name []byte
 			var m markRow
-			r, err := scanTask(row, &holder, &name, &m.expires, &m.value)
+			r, err := scanTask(row, &holder, &name, &m.expires, &m.count, &m.value)
 			found.taskRow, m.holder, m.name = r, toKey(holder), string(name)
 			switch {
 			case holder == nil: // the row has no marks

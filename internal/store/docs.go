@@ -134,14 +134,15 @@ func (s *Store) PutAll(ctx context.Context, docs []Doc, records ...*audit.Record
 		return s.changeDoc(ctx, puts[0].sql, puts[0].args...)
 	}
 
+	var sets newSets
 	encoded := make([][]byte, len(records))
 	for i, r := range records {
-		encoded[i] = r.Encode(nil)
+		encoded[i] = s.encode(r, nil, &sets)
 	}
 	s.putMu.Lock()
 	defer s.putMu.Unlock()
 	before := s.putChain
-	work, err := s.appendRecords(&s.putChain, nil, encoded)
+	work, err := s.appendRecords(&s.putChain, sets.statements(), encoded)
 	if err != nil {
 		return err
 	}

@@ -63,6 +63,7 @@ func fullRecord() *audit.Record {
 			value.Set(reflect.ValueOf([]string{"one " + field.Name, "", "é"}))
 		}
 	}
+	r.TaintSet = ""
 	return r
 }
 

@@ -17,6 +17,9 @@ const (
 	// A counter is a mark of this name.
 	counterName = "\x00count"
 	counterLife = 30 * 24 * time.Hour
+
+	// removed is the expiry of a mark that was covered by another. It alone overrides a later one.
+	removed = 0
 )
 
 // A markRow is a row of the table marks.
@@ -25,12 +28,26 @@ type markRow struct {
 	name    string
 	value   []byte
 	expires int64
-	count   int64 // of a counter
+	count   int64 // of a counter, or refersToSet
 }
 
-func newMarkRow(m call.Mark) markRow {
+func (s *Store) newMarkRow(m call.Mark, sets *newSets) markRow {
 	// It may stay in memory, and must not keep or share the caller's buffers.
-	return markRow{holder: m.Holder, name: strings.Clone(m.Name), value: bytes.Clone(m.Value), expires: toDeadline(m.Expires)}
+	row := markRow{holder: m.Holder, name: strings.Clone(m.Name), value: bytes.Clone(m.Value), expires: toDeadline(m.Expires)}
+	if m.Covered {
+		row.expires = removed
+	} else if m.Sources != "" {
+		row.value, row.count = s.refer(m.Sources, sets), refersToSet
+	}
+	return row
+}
+
+// after returns the row that m leaves, when it is stored over old.
+func (m markRow) after(old markRow) markRow {
+	if m.expires != removed {
+		m.expires = max(m.expires, old.expires)
+	}
+	return m
 }
 
 func (m markRow) mark() call.Mark {
@@ -41,11 +58,11 @@ func compareMarks(a, b markRow) int {
 	return cmp.Or(bytes.Compare(a.holder[:], b.holder[:]), strings.Compare(a.name, b.name))
 }
 
-// upsertMarks keeps the newest value and the later expiry. On PostgreSQL the rows must differ in holder or name.
+// upsertMarks does in SQL what markRow.after does. On PostgreSQL the rows must differ in holder or name.
 var upsertMarks = insert[markRow]{
 	head: `INSERT INTO marks AS m (holder, name, expires, count, value)`,
 	tail: `ON CONFLICT (holder, name) DO UPDATE SET value = excluded.value, count = excluded.count,
-		expires = CASE WHEN m.expires > excluded.expires THEN m.expires ELSE excluded.expires END`,
+		expires = CASE WHEN m.expires > excluded.expires AND excluded.expires <> 0 THEN m.expires ELSE excluded.expires END`,
 	values: func(m markRow, args []any) []any {
 		return append(args, blob(m.holder[:]), blob(m.name), m.expires, m.count, blob(m.value))
 	},
@@ -64,20 +81,22 @@ func (s markSet) with(m markRow) markSet {
 	if !found {
 		return slices.Insert(s, i, m)
 	}
-	m.expires = max(m.expires, s[i].expires)
-	s[i] = m
+	s[i] = m.after(s[i])
 	return s
 }
 
-// appendLive appends the marks that callers may see.
-func (s markSet) appendLive(marks []call.Mark, now int64) []call.Mark {
-	marks = slices.Grow(marks, len(s))
+// addLive adds the marks that callers may see.
+func (f *Found) addLive(s markSet, now int64) {
+	f.Marks = slices.Grow(f.Marks, len(s))
 	for _, m := range s {
-		if m.expires > now && m.name != counterName {
-			marks = append(marks, m.mark())
+		if m.expires <= now || m.name == counterName {
+			continue
 		}
+		if m.count == refersToSet {
+			f.referring = append(f.referring, len(f.Marks))
+		}
+		f.Marks = append(f.Marks, m.mark())
 	}
-	return marks
 }
 
 // selectMarks reads a holder's unexpired marks into a set.

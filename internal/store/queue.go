@@ -15,6 +15,7 @@ type request struct {
 	record     []byte
 	tasks      []taskWrite
 	marks      []markRow
+	sets       newSets
 	statements []statement // any other writes
 
 	err  error
@@ -155,14 +156,15 @@ func (s *Store) serveQueue() {
 
 func (s *Store) commitGroup(group []*request) error {
 	var work []statement
+	var sets newSets
 	records := make([][]byte, 0, len(group))
 	for _, r := range group {
-		work = append(work, r.statements...)
+		work, sets = append(work, r.statements...), append(sets, r.sets...)
 		if r.record != nil {
 			records = append(records, r.record)
 		}
 	}
-	work, err := s.appendRecords(&s.queueChain, work, records)
+	work, err := s.appendRecords(&s.queueChain, append(work, sets.statements()...), records)
 	if err != nil {
 		return err
 	}

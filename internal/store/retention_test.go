@@ -27,7 +27,7 @@ func commitAt(s *Store, at time.Time, tasks ...call.Task) error {
 	r := new(request)
 	for _, t := range tasks {
 		r.tasks = append(r.tasks, taskWrite{row: newTaskRow(t, at.UnixMicro())})
-		r.marks = append(r.marks, newMarkRow(call.Mark{Holder: t.Memory, Name: "taint"}), newMarkRow(call.Mark{Holder: t.Handle, Name: "taint"}))
+		r.marks = append(r.marks, s.newMarkRow(call.Mark{Holder: t.Memory, Name: "taint"}, nil), s.newMarkRow(call.Mark{Holder: t.Handle, Name: "taint"}, nil))
 	}
 	return s.keeper.do(r)
 }

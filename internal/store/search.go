@@ -73,6 +73,7 @@ func (s *Store) indexes(ctx context.Context, blocks []int64) (map[int64][]byte, 
 func (s *Store) readLog(ctx context.Context, tx querier) (*audit.Log, error) {
 	log := &audit.Log{
 		Indexes: func(blocks []int64) (map[int64][]byte, error) { return s.indexes(ctx, blocks) },
+		Fill:    func(r *audit.Record) error { return s.fillTaint(ctx, r) },
 		Batches: func(first []audit.Position, visit func(audit.Batch) error) error {
 			var list []byte
 			for _, p := range first {

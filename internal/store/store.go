@@ -62,6 +62,7 @@ type Store struct {
 	box       cipher.AEAD
 	key       audit.Key
 
+	sets    setCaches
 	queue   queue
 	keeper  keeper
 	backlog *backlog // the keeper on SQLite; otherwise nil
@@ -91,7 +92,7 @@ type Store struct {
 func Open(ctx context.Context, o Options) (*Store, error) {
 	s := &Store{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), serving: o.Serving, retention: o.Retention,
-		blockSize: 8192, blockFull: make(chan struct{}, 1),
+		sets: newSetCaches(), blockSize: 8192, blockFull: make(chan struct{}, 1),
 	}
 	s.queue.wake = make(chan struct{}, 1)
 	var err error
@@ -187,6 +188,7 @@ func (s *Store) keepPruning(ctx context.Context) {
 			s.warn("prune the audit log", s.pruneLog(ctx, time.Now()))
 			s.warn("prune captured requests", s.pruneCaptures(ctx, time.Now()))
 			s.warn("prune tasks", s.pruneTasks(ctx, time.Now()))
+			s.warn("prune sets of sources", s.pruneSets(ctx))
 		}
 	}
 }

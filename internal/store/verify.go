@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -45,6 +46,9 @@ func (s *Store) verifyBlock(ctx context.Context, tx querier, v *audit.Verifier, 
 		}
 		err := s.followSpan(ctx, tx, span, func(e *audit.Entry, at audit.Link) error {
 			index.Add(e)
+			if _, err := s.taintSet(ctx, e.TaintSet()); err != nil {
+				return err
+			}
 			return v.Record(at, true)
 		})
 		if err != nil {
@@ -65,7 +69,10 @@ func (s *Store) verifyTails(ctx context.Context, tx querier, v *audit.Verifier) 
 			return err
 		}
 		err = batches(ctx, tx, chain.Position, chainEnd(chain.Position), func(b audit.Batch) error {
-			return chain.Follow(b, func(*audit.Entry) error { return v.Record(chain.Link, false) })
+			return chain.Follow(b, func(e *audit.Entry) error {
+				_, err := s.taintSet(ctx, e.TaintSet())
+				return cmp.Or(err, v.Record(chain.Link, false))
+			})
 		})
 	}
 	return err
@@ -102,7 +109,13 @@ func (s *Store) Export(ctx context.Context, w io.Writer) error {
 			err = out.Block(b.checkpoint)
 		}
 		for i := 0; err == nil && i < len(c.Spans); i++ {
-			err = s.followSpan(ctx, s.db.reader, c.Spans[i], func(e *audit.Entry, at audit.Link) error { return out.Record(e, at) })
+			err = s.followSpan(ctx, s.db.reader, c.Spans[i], func(e *audit.Entry, at audit.Link) error {
+				taint, err := s.taintSet(ctx, e.TaintSet())
+				if err != nil {
+					return err
+				}
+				return out.Record(e, taint, at)
+			})
 		}
 		return err
 	})

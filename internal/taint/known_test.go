@@ -14,6 +14,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call/calltest"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/seal"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/tokens"
 )
 
@@ -113,7 +114,7 @@ func (d desk) person(user string) call.Caller {
 func (d desk) tells(c call.Caller, text string, taint ...string) {
 	d.says(c, text, taint...)
 	conversation := c.Subject
-	d.Put(d.known.Keep(c, taint, calltest.Text(text), conversation, false, d.Facts(d.now, conversation, d.known.SubjectKey(c.Subject)), d.now)...)
+	d.Put(d.known.Keep(c, sources.Of(taint...), calltest.Text(text), conversation, false, d.Facts(d.now, conversation, d.known.SubjectKey(c.Subject)), d.now)...)
 }
 
 func (d desk) toolSays(user, text string) {

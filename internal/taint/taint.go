@@ -3,17 +3,17 @@
 // Taint is kept on
 //
 //   - a memory: one context of one agent, for good;
-//   - a starter: an agent (or none) and a subject for whom it starts chains, for an hour.
+//   - a starter: an agent (or none) and a subject for whom it starts chains, until it has read nothing for an hour.
 package taint
 
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/sources"
 )
 
 const starterLife = time.Hour
@@ -21,18 +21,12 @@ const starterLife = time.Hour
 // anyCaller is a starter that stands for all agents which could come back as a plain user, by leaving their identity off.
 const anyCaller = "*"
 
-const (
-	markTaint = "taint:" // + a name for the sources, which are the value
-	// Likewise, on a program: the sources pass through it, and hold none of its own calls.
-	markRelayed = "relayed:"
-)
-
 // A Tracker says what calls are tainted by, and what they taint.
 type Tracker struct {
 	name     call.Namer
 	standing func(*config.Agent) call.Key
 	agents   map[string]*config.Agent
-	unseen   map[string][]string // by agent
+	unseen   map[string]sources.Set // by agent
 }
 
 // New returns a Tracker. standing gives the subject of an agent's calls for no user.
@@ -44,7 +38,7 @@ func New(agents map[string]*config.Agent, name call.Namer, standing func(*config
 // agent can be called with no credential, and then hopguard cannot tell who read
 // its reply. So an agent that may call one is always tainted by it, and by all that
 // it may call in turn. An agent with a listener is known by the address that it calls.
-func unseenSources(agents map[string]*config.Agent) map[string][]string {
+func unseenSources(agents map[string]*config.Agent) map[string]sources.Set {
 	callable := func(a *config.Agent) (targets []*config.Agent) {
 		for _, b := range agents {
 			if b != a && b.URL != "" && a.Calls(b.Name) {
@@ -53,15 +47,15 @@ func unseenSources(agents map[string]*config.Agent) map[string][]string {
 		}
 		return targets
 	}
-	unseen := map[string][]string{}
+	unseen := map[string]sources.Set{}
 	for _, a := range agents {
 		if a.Identity.Listener != "" || len(a.MayCall) == 0 {
 			continue
 		}
 		queue := slices.DeleteFunc(callable(a), func(b *config.Agent) bool { return !b.Anonymous })
 		for ; len(queue) > 0; queue = queue[1:] {
-			if b := queue[0]; b != a && !slices.Contains(unseen[a.Name], b.Name) {
-				unseen[a.Name] = with(unseen[a.Name], b.Name)
+			if b := queue[0]; b != a && !unseen[a.Name].Has(b.Name) {
+				unseen[a.Name] = unseen[a.Name].Union(sources.Set(b.Name))
 				queue = append(queue, callable(b)...)
 			}
 		}
@@ -145,39 +139,20 @@ func (t *Tracker) Reader(c call.Caller) Reader {
 	return r
 }
 
-// sources returns what the holders are tainted by, in no order and with repeats.
-func sources(facts *call.Facts, kind string, holders ...call.Key) (names []string) {
-	for _, holder := range holders {
-		for name, value := range facts.Marks(holder, kind) {
-			if name == string(value) { // a starter has a mark for each source
-				names = append(names, name)
-			} else {
-				names = slices.AppendSeq(names, strings.SplitSeq(string(value), " "))
-			}
-		}
-	}
-	return names
-}
-
-// except sorts sources, and takes out an agent: its own words cannot steer it or a call back to it.
-func except(agent string, sources []string) []string {
-	return slices.DeleteFunc(sorted(sources), func(s string) bool { return s == agent })
-}
-
 // Of returns the sources that a call to target may be acting on: those of its
 // caller, and those of the tasks that it names.
-func (t *Tracker) Of(r Reader, target string, named []call.Task, facts *call.Facts) []string {
-	all := sources(facts, markTaint, r.knows...)
+func (t *Tracker) Of(r Reader, target string, named []call.Task, facts *call.Facts) sources.Set {
+	all := taintOf(facts, markTaint, r.knows...)
 	if r.Model {
-		all = append(all, t.unseen[r.Agent]...)
+		all = all.Union(t.unseen[r.Agent])
 	}
 	for _, task := range named {
-		all = append(all, sources(facts, markTaint, task.Memory)...)
+		all = all.Union(taintOf(facts, markTaint, task.Memory))
 	}
 	if !t.remembers(target) {
-		return sorted(all)
+		return all
 	}
-	return except(target, all)
+	return all.Without(sources.Set(target)) // an agent's own words cannot steer a call back to it
 }
 
 // remembers reports whether a target has a model and a memory of its own. A server
@@ -185,78 +160,52 @@ func (t *Tracker) Of(r Reader, target string, named []call.Task, facts *call.Fac
 func (t *Tracker) remembers(target string) bool { return t.agents[target].MCP == nil }
 
 // Down returns the marks that taint a target with what a request may carry.
-func (t *Tracker) Down(c call.Caller, target *config.Agent, task call.Task, named []call.Task, taint []string, facts *call.Facts, now time.Time) []call.Mark {
+func (t *Tracker) Down(c call.Caller, target *config.Agent, task call.Task, named []call.Task, taint sources.Set, facts *call.Facts, now time.Time) (marks []call.Mark) {
 	switch {
 	case !t.remembers(target.Name):
 		return nil
 	case c.Approval != nil:
 		// A person has read this very request, so what reached its caller stops here.
 		// What a task that it names has read since is new to that person.
-		taint = without(t.Of(Reader{}, target.Name, named, facts), c.Approval.Sources)
+		taint = t.Of(Reader{}, target.Name, named, facts).Without(c.Approval.Sources)
 	case c.Ticket != nil && !c.Agent.Model:
-		taint = except(target.Name, slices.Concat(taint, sources(facts, markRelayed, c.Ticket.Memory), t.unseen[c.Name()]))
+		taint = taint.Union(taintOf(facts, markRelayed, c.Ticket.Memory)).Union(t.unseen[c.Name()]).Without(sources.Set(target.Name))
 	}
-	var marks []call.Mark
-	if len(taint) > 0 {
-		marks = append(marks, t.onMemory(task.Memory, markTaint, taint))
+	if taint != "" {
+		marks = add(facts, markTaint, task.Memory, taint, call.ForGood)
 	}
 	if target.Model {
-		taint = append(slices.Clip(taint), t.unseen[target.Name]...)
+		taint = taint.Union(t.unseen[target.Name])
 	}
-	if len(taint) == 0 {
+	if taint == "" {
 		return marks
 	}
-	return onStarters(marks, t.starters(target, c, false), taint, now.Add(starterLife))
+	return append(marks, onStarters(facts, t.starters(target, c, false), taint, now)...)
 }
 
 // Up returns the marks that taint a reader with a source's output, which carries
 // all that has reached the source's memory. It also returns the sources that a
 // model gains by it. given is the latest time at which the reader gets the output.
-func (t *Tracker) Up(r Reader, source string, memory call.Key, facts *call.Facts, given time.Time) (marks []call.Mark, gained []string) {
-	all := append(sources(facts, markTaint, memory), source)
-	all = except(r.Agent, slices.Concat(all, sources(facts, markRelayed, memory), t.unseen[source]))
+func (t *Tracker) Up(r Reader, source string, memory call.Key, facts *call.Facts, given time.Time) (marks []call.Mark, gained sources.Set) {
+	if !r.Model && r.Memory == nil {
+		return nil, ""
+	}
+	all := taintOf(facts, markTaint, memory).Union(taintOf(facts, markRelayed, memory)).Union(t.unseen[source]).Union(sources.Set(source))
+	all = all.Without(sources.Set(r.Agent)) // its own words cannot steer it
 	switch {
-	case len(all) == 0, !r.Model && r.Memory == nil:
-		return nil, nil
+	case all == "":
+		return nil, ""
 	case !r.Model: // a program is not steered, but may hand the output to a model that is
-		return []call.Mark{t.onMemory(*r.Memory, markRelayed, all)}, nil
+		return add(facts, markRelayed, *r.Memory, all, call.ForGood), ""
 	case r.Memory != nil:
-		marks = append(marks, t.onMemory(*r.Memory, markTaint, all))
+		marks = add(facts, markTaint, *r.Memory, all, call.ForGood)
 	}
-	return onStarters(marks, r.Starters, all, given.Add(starterLife)), all
+	return append(marks, onStarters(facts, r.Starters, all, given)...), all
 }
 
-// Kept returns the marks that store a memory's taint again, should pruning have
-// taken it since it was loaded. They outlast the stored ones, so that a commit does not leave them out.
-func Kept(memory call.Key, facts *call.Facts) (marks []call.Mark) {
-	for _, m := range facts.All(memory) {
-		if strings.HasPrefix(m.Name, markTaint) || strings.HasPrefix(m.Name, markRelayed) {
-			m.Expires = m.Expires.Add(time.Microsecond)
-			marks = append(marks, m)
-		}
-	}
-	return marks
-}
-
-// onMemory makes one mark however many the sources are, since they never expire apart.
-func (t *Tracker) onMemory(memory call.Key, kind string, sources []string) call.Mark {
-	value := strings.Join(sources, " ")
-	return call.Mark{Holder: memory, Name: kind + t.name("sources", value).Hex(), Value: []byte(value), Expires: call.ForGood}
-}
-
-func onStarters(marks []call.Mark, starters []call.Key, sources []string, until time.Time) []call.Mark {
+func onStarters(facts *call.Facts, starters []call.Key, taint sources.Set, now time.Time) (marks []call.Mark) {
 	for _, starter := range starters {
-		for _, source := range sources {
-			marks = append(marks, call.Mark{Holder: starter, Name: markTaint + source, Value: []byte(source), Expires: until})
-		}
+		marks = append(marks, add(facts, markTaint, starter, taint, now.Add(starterLife))...)
 	}
 	return marks
-}
-
-// Gained adds to a sorted list those of sources that were not in had.
-func Gained(list, sources, had []string) []string {
-	for _, source := range without(sources, had) {
-		list = with(list, source)
-	}
-	return list
 }

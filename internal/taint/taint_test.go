@@ -3,7 +3,6 @@ package taint
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/call/calltest"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/sanitize"
 )
 
@@ -46,23 +46,23 @@ func (w *world) inChain(agent string) call.Caller {
 }
 
 // call sends a message and takes its reply. It returns the message's taint.
-func (w *world) call(c call.Caller, target string) []string {
+func (w *world) call(c call.Caller, target string) sources.Set {
 	r := w.Reader(c)
 	facts := w.Facts(w.now, append(r.Holders(), memory(target))...)
-	sources := w.Of(r, target, nil, facts)
-	w.Put(w.Down(c, w.agents[target], call.Task{Memory: memory(target)}, nil, sources, facts, w.now)...)
+	taint := w.Of(r, target, nil, facts)
+	w.Put(w.Down(c, w.agents[target], call.Task{Memory: memory(target)}, nil, taint, facts, w.now)...)
 	marks, _ := w.Up(r, target, memory(target), facts, w.now)
 	w.Put(marks...)
 	if facts.Err() != nil {
 		w.t.Fatal(facts.Err())
 	}
-	return sources
+	return taint
 }
 
-func (w *world) want(c call.Caller, target, sources string) {
+func (w *world) want(c call.Caller, target string, taint sources.Set) {
 	w.t.Helper()
-	if got := strings.Join(w.call(c, target), " "); got != sources {
-		w.t.Fatalf("the call to %s is tainted by %q, want %q", target, got, sources)
+	if got := w.call(c, target); got != taint {
+		w.t.Fatalf("the call to %s is tainted by %q, want %q", target, got, taint)
 	}
 }
 
@@ -113,7 +113,7 @@ func TestAnApprovalFreesItsTargetAndNotItsCaller(t *testing.T) {
 	travel := w.inChain("travel")
 	w.call(travel, "hotels")
 	approved := travel
-	approved.Approval = &call.Approval{Sources: []string{"hotels"}}
+	approved.Approval = &call.Approval{Sources: "hotels"}
 	w.call(approved, "pay")
 	w.want(w.inChain("pay"), "rates", "")
 	w.want(travel, "pay", "hotels")
@@ -129,11 +129,11 @@ func (w *world) hears(c call.Caller, source, text string) (marks int) {
 	return len(all)
 }
 
-func (w *world) says(c call.Caller, text string, sources ...string) string {
+func (w *world) says(c call.Caller, text string, taint ...string) string {
 	values := w.Values(c.Subject, calltest.Text(text))
 	facts := w.Facts(w.now, values.Holders()...)
-	w.Put(values.SaidByUser(c, sources, facts, w.now)...)
-	return strings.Join(Labels(values.Derived(sources, facts)), " ")
+	w.Put(values.SaidByUser(c, sources.Of(taint...), facts, w.now)...)
+	return strings.Join(Labels(values.Derived(sources.Of(taint...), facts)), " ")
 }
 
 func TestAValueIsDerivedUnlessTheUserSaidItFirst(t *testing.T) {
@@ -167,19 +167,42 @@ func TestPaddingHidesNoValueAndFillsNoDisk(t *testing.T) {
 	}
 }
 
-func TestWithoutIsSetDifference(t *testing.T) {
+// Each call sees the marks as they were some calls ago, as one does that races others or streams for long.
+func TestCallsThatRaceLoseNoSourceAndSettleOnOneMark(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
-	set := func() (names []string) {
-		for range rng.IntN(8) {
-			names = with(names, []string{"a", "ab", "b", "c", "c-1", "d"}[rng.IntN(6)])
+	for range 50 {
+		w, want := newWorld(t), sources.Set("")
+		r := w.Reader(w.inChain("travel"))
+		var views []*call.Facts
+		read := func(source string, facts *call.Facts) {
+			marks, _ := w.Up(r, source, facts.Fresh, facts, w.now)
+			marks, _ = facts.Unstored(marks)
+			w.Put(marks...)
+			want = want.Union(sources.Set(source))
 		}
-		return names
-	}
-	for range 1000 {
-		a, b := set(), set()
-		want := slices.DeleteFunc(sorted(slices.Clone(a)), func(s string) bool { return slices.Contains(b, s) })
-		if got := without(a, b); !slices.Equal(got, want) {
-			t.Fatalf("%q without %q is %q", a, b, got)
+		for range 100 {
+			views = append(views, w.Facts(w.now, r.Holders()...))
+			if got := w.Of(r, "pay", nil, views[len(views)-1]); got != want {
+				t.Fatalf("the taint is %q, want %q", got, want)
+			}
+			read(fmt.Sprint("mail/tool-", rng.IntN(40)), views[max(0, len(views)-1-rng.IntN(5))])
+		}
+		read("mail/tool-0", w.Facts(w.now, r.Holders()...))
+		if marks := w.Marks[*r.Memory]; len(marks) != 1 {
+			t.Fatalf("%d marks are left", len(marks))
 		}
 	}
+}
+
+func TestReadingManySourcesDoesNotLengthenTheHour(t *testing.T) {
+	w := newWorld(t)
+	r := w.Reader(w.user("alice"))
+	for i := range 100 {
+		facts := w.Facts(w.now, r.Holders()...)
+		marks, _ := w.Up(r, fmt.Sprint("mail/tool-", i), facts.Fresh, facts, w.now)
+		marks, _ = facts.Unstored(marks)
+		w.Put(marks...)
+	}
+	w.now = w.now.Add(starterLife + call.Slack)
+	w.want(w.user("alice"), "pay", "")
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/sources"
 	"github.com/hopguard/hopguard/sanitize"
 )
 
@@ -71,27 +72,27 @@ func (vs Values) Holders() (holders []call.Key) {
 	return append(holders, vs.overflow)
 }
 
-// Derived lists the values that came from one of sources.
-func (vs Values) Derived(sources []string, facts *call.Facts) (derived []call.Derived) {
+// Derived lists the values that came from one of a call's sources.
+func (vs Values) Derived(taint sources.Set, facts *call.Facts) (derived []call.Derived) {
 	for i, v := range vs.list {
-		for _, source := range vs.saidBy(i, sources, facts) {
+		for _, source := range vs.saidBy(i, taint, facts) {
 			derived = append(derived, call.Derived{Kind: v.kind, Source: source, Value: v.text})
 		}
 	}
 	return derived
 }
 
-// saidBy returns those of sources that the i-th value may have come from.
-func (vs Values) saidBy(i int, sources []string, facts *call.Facts) (from []string) {
+// saidBy returns those of a call's sources that the i-th value may have come from.
+func (vs Values) saidBy(i int, taint sources.Set, facts *call.Facts) (from []string) {
 	if i == maxRead { // it stands for all that follow it
-		return sources
+		return taint.List()
 	}
 	said := facts.Names(vs.list[i].key, markSaid)
 	if slices.Contains(said, "") {
 		return nil
 	}
 	for _, source := range sorted(append(said, facts.Names(vs.overflow, markSaid)...)) {
-		if _, found := slices.BinarySearch(sources, source); found {
+		if taint.Has(source) {
 			from = append(from, source)
 		}
 	}
@@ -99,14 +100,14 @@ func (vs Values) saidBy(i int, sources []string, facts *call.Facts) (from []stri
 }
 
 // SaidByUser returns the marks that remember what the start of a chain says of its own accord.
-func (vs Values) SaidByUser(c call.Caller, sources []string, facts *call.Facts, now time.Time) (marks []call.Mark) {
+func (vs Values) SaidByUser(c call.Caller, taint sources.Set, facts *call.Facts, now time.Time) (marks []call.Mark) {
 	if c.Ticket != nil || c.Approval != nil {
 		return nil
 	}
 	for i, v := range vs.list {
 		// A model that repeats an agent's value does not make it the user's, not even in a call back to that agent.
 		repeated := c.Model() && (len(facts.Names(v.key, markSaid)) > 0 || facts.Has(vs.overflow, markFlooded))
-		if !repeated && len(vs.saidBy(i, sources, facts)) == 0 {
+		if !repeated && len(vs.saidBy(i, taint, facts)) == 0 {
 			marks = append(marks, call.Mark{Holder: v.key, Name: markSaid, Expires: now.Add(valueLife)})
 		}
 	}
@@ -185,4 +186,9 @@ func Labels(derived []call.Derived) (labels []string) {
 		labels = append(labels, d.Kind+":"+d.Source)
 	}
 	return sorted(labels)
+}
+
+func sorted(names []string) []string {
+	slices.Sort(names)
+	return slices.Compact(names)
 }

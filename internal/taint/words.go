@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/sources"
 )
 
 // The user's words are kept, sealed, with their conversation, so that a tool
@@ -49,8 +50,8 @@ func (k *Known) Heard(subject call.Key, now time.Time) call.Mark {
 // Keep returns the marks that keep a message as the user's words, if it is: it
 // must start a chain, and come from a person or from a caller with no taint.
 // opens says that the message opens the conversation.
-func (k *Known) Keep(c call.Caller, taint []string, body call.Body, conversation call.Key, opens bool, facts *call.Facts, now time.Time) []call.Mark {
-	if c.Ticket != nil || c.Anonymous() || c.Model() && len(taint) > 0 {
+func (k *Known) Keep(c call.Caller, taint sources.Set, body call.Body, conversation call.Key, opens bool, facts *call.Facts, now time.Time) []call.Mark {
+	if c.Ticket != nil || c.Anonymous() || c.Model() && taint != "" {
 		return nil
 	}
 	by := speakerModel

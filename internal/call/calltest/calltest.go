@@ -34,6 +34,9 @@ func (m Marks) Put(marks ...call.Mark) {
 			mark.Expires = old.Expires
 		}
 		m[mark.Holder][mark.Name] = mark
+		if mark.Covered {
+			delete(m[mark.Holder], mark.Name)
+		}
 	}
 }
 

@@ -43,6 +43,9 @@ CREATE VIEW tasks_by_holder (owner, holder, task) AS SELECT owner, memory, key F
 
 CREATE TABLE pruned (agent bytea PRIMARY KEY, at bigint NOT NULL);
 
+-- Long sets of sources, which marks and audit records refer to by their SHA-256. `used` is in Unix nanoseconds.
+CREATE TABLE source_sets (digest bytea PRIMARY KEY, used bigint NOT NULL, names bytea NOT NULL);
+
 -- The rest is claim.go, function for function, so that a commit takes one round
 -- trip. TestStateMatchesModel holds the two to the same rules.
 

@@ -60,3 +60,6 @@ END;
 
 -- When retention last deleted a task or a context of each agent.
 CREATE TABLE pruned (agent BLOB PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
+
+-- Long sets of sources, which marks and audit records refer to by their SHA-256. `used` is in Unix nanoseconds.
+CREATE TABLE source_sets (digest BLOB PRIMARY KEY, used INTEGER NOT NULL, names BLOB NOT NULL) STRICT;
