@@ -43,6 +43,11 @@ func mandateStart(t *testing.T, top string, rego ...string) *mandateWorld {
 		  catalogue: {url: ` + w.catalogue.URL + `, side_effects: false}
 		  payments: {url: ` + w.payments.URL + `, side_effects: true, mandate: {audience: [bank, merchant]}}
 		  processor: {url: ` + w.processor.URL + `, side_effects: true, mandate: {audience: bank}}
+		  tokenless:
+		    url: ` + w.processor.URL + `
+		    side_effects: true
+		    mandate: {audience: bank}
+		    credential: {mode: client_credentials, client_id: a, client_secret: b, token_url: "http://` + harness.Addr(t) + `/token"}
 	`).Start()
 	for _, name := range []string{"catalogue", "payments", "processor"} {
 		w.tokens[name] = w.Token("orla", name)
@@ -230,6 +235,9 @@ func TestMandateIsChargedOnlyIfItMayHaveBeenSent(t *testing.T) {
 	open, payments := mandateOpen(mt.Recurs("MONTHLY", 9)), w.orla("payments")
 	mandateSend(payments, mandateClosed(open, 5001)).Refused(t, 403, "policy_denied")
 	w.payments.NeverReached(t)
+
+	mandateSend(w.As("orla", "tokenless"), mandateClosed(open, 100)).Refused(t, 503, "unavailable")
+	w.processor.NeverReached(t)
 
 	mandate := mandateClosed(open, 100)
 	w.payments.Down()

@@ -10,7 +10,7 @@ import (
 // OnlyData reports whether a message tells its agent nothing but the values of its data
 // parts. It lists what may be there besides, so that a member which A2A adds later counts as more.
 func (q *Request) OnlyData() bool {
-	if !q.Op.Sends() || q.Push != nil || len(q.References) > 0 || !words.Match(jsontree.Quote(q.ContextID)) {
+	if !q.Op.Sends() || q.Push != nil || len(q.References) > 0 {
 		return false
 	}
 	for p := range q.MessageParts() {
@@ -18,7 +18,8 @@ func (q *Request) OnlyData() bool {
 			return false
 		}
 	}
-	return hasOnly(q.envelope, "") && hasOnly(q.rest, "") && hasOnly(q.message, "parts", "messageId", "role", "kind") &&
+	return words.Match(jsontree.Quote(q.ContextID)) && hasOnly(q.envelope, "") && hasOnly(q.rest, "") &&
+		hasOnly(q.message, "parts", "messageId", "role", "kind") &&
 		hasOnly(q.configuration, "", "returnImmediately", "blocking", "historyLength", "acceptedOutputModes")
 }
 
