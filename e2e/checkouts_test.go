@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -343,6 +344,22 @@ func TestPolicyNeverJudgesAnOutdatedTotal(t *testing.T) {
 	update("", "90000").OK(t)
 	if complete().Hold() == "" {
 		t.Error("900 dollars are not held")
+	}
+}
+
+func TestACapturedCompletionHasNoSecret(t *testing.T) {
+	w := shopStart(t, false, "    capture: true\n")
+	c := w.shopper(t, "orla")
+	c.Call(createTool, checkoutArguments("", "", `{}`)).OK(t)
+	w.approve(t, waits(t, w.shop.Server, c, completeTool, checkoutArguments("cs_1", "", paymentData)), "done")
+	completions := slices.DeleteFunc(w.Audit("--tool", completeTool), func(r harness.Record) bool { return r.Operation == "Approve" })
+	if fetches := w.Audit("--tool", getTool); len(completions) != 2 || len(fetches) != 1 || fetches[0].Raw.Get("digest") != "" {
+		t.Fatalf("recorded %v and %v", completions, fetches)
+	}
+	for _, r := range completions {
+		content := w.Run("audit", "show", "--content", r.Call)
+		cardsWant(t, content, "card_tokenized")
+		cardsLack(t, content, paymentToken, cryptogram)
 	}
 }
 

@@ -58,7 +58,7 @@ func (p *Proxy) fetchCheckout(ctx context.Context, t trail, completion call.Requ
 	if err != nil {
 		return nil, err
 	}
-	t.action = get.Action()
+	t.action, t.digest = get.Action(), ""
 	facts, err := p.load(ctx, t.caller, t.target, t.action)
 	if err != nil {
 		return nil, err
