@@ -280,6 +280,7 @@ func TestInitProposesTargetsButNoneForADestructiveTool(t *testing.T) {
 	for _, tool := range []*mcp.Tool{
 		{Name: "send_email", InputSchema: jsonSchema(`{"type":"object","properties":{"to":{"type":"array","items":{"type":"string"},"description":"E-mail addresses"},
 			"replyTo":{"anyOf":[{"format":"email"},{"type":"null"}]},"subject":{},"attachments":{"type":"array","items":{"properties":{"fileId":{},"note":{}}}},"a.b\n":{}}}`)},
+		{Name: "forwardMail", InputSchema: jsonSchema(`{"type":"object","properties":{"to":{"type":"string"}}}`)},
 		{Name: "deleteMail", InputSchema: jsonSchema(`{"type":"object","properties":{"id":{}}}`)},
 		{Name: "overwrite", InputSchema: jsonSchema(`{"type":"object","properties":{"path":{}}}`), Annotations: &mcp.ToolAnnotations{DestructiveHint: &yes}},
 	} {
@@ -287,8 +288,8 @@ func TestInitProposesTargetsButNoneForADestructiveTool(t *testing.T) {
 	}
 	p.Run("init", s.URL)
 	file := p.Read("hopguard.yaml")
-	cardsWant(t, file, "# targets: {attachments.fileId: file, replyTo: email, to: email}", "# content: [attachments.note, subject]")
-	if strings.Count(file, "# targets: {") != 1 || strings.Count(file, "seems to be destructive") != 2 {
+	cardsWant(t, file, "# targets: {attachments.fileId: file, replyTo: email, to: email}", "# content: [attachments.note, subject]", "# targets: {to: email}")
+	if strings.Count(file, "# targets: {") != 2 || strings.Count(file, "seems to be destructive") != 2 {
 		t.Errorf("init wrote %s", file)
 	}
 	p.Write("hopguard.yaml", uncommented(p)).Run("check")

@@ -16,7 +16,7 @@ func demoCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Run agents and their tools behind a real proxy, and show what it did",
-		Long: `Start four agents and an MCP server of the official Go SDKs, and a real proxy, on
+		Long: `Start four agents and two MCP servers of the official Go SDKs, and a real proxy, on
 loopback and in a temporary folder. Play allowed, refused and held calls, and print
 each as the audit log has it.`,
 		Args: cobra.NoArgs,

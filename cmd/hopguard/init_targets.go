@@ -65,7 +65,7 @@ func propose(tool draftTool, raw jsontext.Value) (p proposal) {
 		return proposal{Destructive: true}
 	}
 	p.Targets = map[string]string{}
-	p.addMembers("", schemaOf(definition.InputSchema))
+	p.addMembers(wordsOf(tool.Name), "", schemaOf(definition.InputSchema))
 	// A tool that only reads can still carry data out in a URL that it fetches.
 	if tool.ReadOnly && !slices.Contains(slices.Collect(maps.Values(p.Targets)), "url") {
 		return proposal{}
@@ -88,13 +88,13 @@ func schemaOf(raw jsontext.Value) (s argumentSchema) {
 	return item
 }
 
-func (p *proposal) addMembers(prefix string, s argumentSchema) {
+func (p *proposal) addMembers(tool, prefix string, s argumentSchema) {
 	for _, name := range slices.Sorted(maps.Keys(s.Properties)) {
 		member := schemaOf(s.Properties[name])
-		switch kind := kindOf(wordsOf(name), member); {
+		switch kind := kindOf(tool, wordsOf(name), member); {
 		case !argumentName.MatchString(name): // it stays in neither list
 		case len(member.Properties) > 0:
-			p.addMembers(prefix+name+".", member)
+			p.addMembers(tool, prefix+name+".", member)
 		case kind == "":
 			p.Content = append(p.Content, prefix+name)
 		default:
@@ -104,7 +104,8 @@ func (p *proposal) addMembers(prefix string, s argumentSchema) {
 }
 
 // kindOf returns the kind of target that an argument seems to be, or "" for content.
-func kindOf(words string, s argumentSchema) string {
+// Many schemas describe no argument, so the tool's name may be the only sign that "to" is an address.
+func kindOf(tool, words string, s argumentSchema) string {
 	switch {
 	case s.Format == "email":
 		return "email"
@@ -114,7 +115,7 @@ func kindOf(words string, s argumentSchema) string {
 		return ""
 	case strings.HasSuffix(words, "-id") || strings.HasSuffix(words, "-ids"):
 		words = words[:strings.LastIndexByte(words, '-')]
-	case emailWords.MatchString(words), addresseeWords.MatchString(words) && strings.Contains(strings.ToLower(s.Description), "mail"):
+	case emailWords.MatchString(words), addresseeWords.MatchString(words) && strings.Contains(tool+" "+strings.ToLower(s.Description), "mail"):
 		return "email"
 	case urlWords.MatchString(words):
 		return "url"

@@ -59,7 +59,7 @@ agents:
   # Its card asks for: {{comment .Needs}}
   {{key .Name}}:
     url: {{quote .Entry.FullURL}}
-    side_effects: true     # make it false if it never pays, sends or deletes
+    side_effects: true     # make it false if it pays, sends or deletes only through hopguard, or never
     {{- if .Entry.AllowHTTP}}
     allow_http: true
     {{- end}}
@@ -78,7 +78,7 @@ agents:
     {{- if and (gt (len $.Issuers) 1) (not .Issuers)}}
     issuers: [{{quote (index $.Issuers 0)}}]   # its card names none: whose users may call it?
     {{- end}}
-    # may_call: []         # the agents that it may delegate to
+    # may_call: []         # the agents and MCP servers that it may call
     # Probe: {{comment .Probe}}
     {{- if .Private}}
     # Unless it takes hopguard's own tokens, use one of these:
