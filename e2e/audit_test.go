@@ -5,16 +5,20 @@ import (
 	"database/sql"
 	"encoding/csv"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	_ "github.com/ncruces/go-sqlite3/driver"
 
 	"github.com/hopguard/hopguard/e2e/harness"
+	"github.com/hopguard/hopguard/e2e/idp"
 )
 
 func auditMust[T any](v T, err error) T {
@@ -163,4 +167,59 @@ func TestAuditShowsTampering(t *testing.T) {
 
 	auditMust(db.Exec(`DELETE FROM audit_batches; DELETE FROM audit_blocks; DELETE FROM audit_writers`))
 	auditFails(t, p, "record 1 of writer 1 was cut off", "--checkpoint", "process.log")
+}
+
+func TestExportOfAPartVerifies(t *testing.T) {
+	onBothStores(t, func(t *testing.T, top string) {
+		t.Parallel()
+		p, _, alice := oneAgentBehind(t, top)
+		other := otherReplica(p, top).Caller("a", alice.Token)
+		old := []string{alice.Send("hello").Call, other.Send("hello").Call}
+		whole := p.Run("audit", "export")
+		since := time.Now().Format(time.RFC3339Nano)
+		recent := []string{alice.Send("hello").Call, other.Send("hello").Call}
+		part := p.Run("audit", "export", "--since", since)
+		cardsWant(t, part, recent...)
+		cardsLack(t, part, old...)
+		auditor := harness.New(t).Write("jwks.json", string(harness.Caller{URL: p.URL}.Do("GET", "/.well-known/jwks.json", "").Body)).Write("whole", whole).Write("part", part)
+		cardsWant(t, auditor.Run("audit", "verify", "part", "--jwks", "jwks.json", "--checkpoint", "whole"), "ok: 4 records", "a part of the log")
+		auditFails(t, auditor.Write("part", part[strings.Index(part, "\n")+1:]), "removed", "part", "--jwks", "jwks.json")
+	})
+}
+
+func TestRefusalIsRecordedUnderItsSubject(t *testing.T) {
+	w := taintStart(t, "limits: {refusal_rate: 2/h}\nmcp: {tools: {url: '"+harness.NewServer(t, nil, nil, "find").URL+"'}}", "")
+	expired := w.issuer.Token(idp.Token{Subject: "late", Audience: []string{"agents"}, TTL: -time.Hour})
+	want := func(r *harness.Reply, subject, caller string) {
+		t.Helper()
+		if record := w.Record(r.Call); record.Decision != "deny" || record.Subject != subject || record.Caller != caller || (record.Issuer == w.issuer.URL) != (subject != "") {
+			t.Errorf("want a refusal of %q, got %s", subject, record.Raw)
+		}
+	}
+	want(w.Caller("hotels", expired).Send("hi").Refused(t, 401, "invalid_token"), "late", "")
+	want(w.MCP("tools", expired).Call("find", `{}`).Refused(t, 401, "invalid_token"), "late", "")
+	signature := strings.LastIndex(expired, ".") + 1
+	want(w.Caller("hotels", expired[:signature]+strings.Repeat("A", len(expired)-signature)).Send("hi").Refused(t, 401, "invalid_token"), "", "")
+	w.agents["hotels"].NeverReached(t)
+
+	want(w.user("alice", "hotles").Send("hi").Refused(t, 404, "not_found"), "alice", "")
+	want(w.MCP("tolls", w.user("bob", "").Token).Call("find", `{}`).Refused(t, 404, "not_found"), "bob", "")
+	_, travel := w.inside(t, w.user("carol", "travel"))
+	want(travel("hotles").Send("hi").Refused(t, 404, "not_found"), "carol", "travel")
+	byBaggage := w.Caller("hotles", travelKey).With("Baggage", w.agents["travel"].Last(t).Header.Get("Baggage"))
+	want(byBaggage.Send("hi").Refused(t, 404, "not_found"), "carol", "travel")
+
+	for _, agent := range []string{"hotels", "hotels", "rates"} {
+		w.Caller(agent, expired).Send("hi")
+	}
+	w.Signal(syscall.SIGTERM)
+	w.Wait()
+	counted := map[string]int{}
+	for _, r := range w.Audit("--subject", "late", "--reason", "invalid_token") {
+		n, _ := strconv.Atoi(r.Raw.Str("count"))
+		counted[r.Agent] += n
+	}
+	if !maps.Equal(counted, map[string]int{"hotels": 2, "rates": 1, "tools": 0}) {
+		t.Errorf("counted %v", counted)
+	}
 }

@@ -306,3 +306,35 @@ func TestCardsExtended(t *testing.T) {
 	answer("https://other.invalid")
 	cardsLack(t, string(alice.RPC("GetExtendedAgentCard", "{}").Refused(t, 502, "upstream_failed").Body), "other.invalid")
 }
+
+func TestCardsAcceptAll(t *testing.T) {
+	onBothStores(t, func(t *testing.T, top string) {
+		t.Parallel()
+		a, same, swapped, server := harness.NewMock(t), harness.NewMock(t), harness.NewMock(t), harness.NewServer(t, nil, nil, "find")
+		p := harness.Start(t, top+`
+			mcp: {tools: {url: `+server.URL+`}}
+			agents:
+			  a: {url: `+a.URL+`, side_effects: false}
+			  same: {url: `+same.URL+`, side_effects: false}
+			  swapped: {url: `+swapped.URL+`, side_effects: false}
+			  caller: {identity: {api_key: `+plannerKey+`}}`)
+		other := otherReplica(p, top)
+		cardsWant(t, p.Run("card", "accept", "--all"), "No change is waiting")
+		a.PatchCard(`{"description":"Now with \u001b[2J"}`)
+		server.Tool("fresh", "A new tool.", sayOK)
+		swapped.PatchCard(`{"description":"first"}`)
+		p.Run("card", "diff", "swapped")
+		swapped.PatchCard(`{"description":"second"}`)
+
+		out := cardsFail(t, p, "card", "accept", "--all")
+		cardsWant(t, out, "Now with", "Accepted the card of a", "tools.fresh", "Accepted the card of tools", "swapped was not accepted: the card has changed again")
+		cardsLack(t, out, "same", "\x1b")
+		harness.Eventually(t, "both are in force", func() bool {
+			return strings.Contains(cardsServed(other, "a"), "Now with") && len(other.MCP("tools", p.Token("alice", "tools")).Session(t, `{}`).Tools(t)) == 2
+		})
+		cardsLack(t, cardsServed(other, "swapped"), "second")
+		if n := strings.Count(p.Run("audit", "list"), "AcceptCard"); n != 2 {
+			t.Errorf("%d acceptances are on record", n)
+		}
+	})
+}

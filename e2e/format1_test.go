@@ -133,8 +133,13 @@ func (w *format1World) checkLog(t *testing.T) {
 	w.Run(append([]string{"audit", "verify"}, kept...)...)
 	w.Run(append([]string{"audit", "verify", "new.jsonl", "--jwks", old("jwks.json")}, kept...)...)
 
+	until := w.Written.Add(time.Minute).Format(time.RFC3339)
+	wantNames(t, sortedCalls(w.Audit("--cursor", "siem", "--until", until)), sortedCalls(w.Audit("--until", until))...)
+	w.Write("part.jsonl", w.Run("audit", "export", "--since", w.Audit()[5].Raw.Str("time")))
+	w.Run(append([]string{"audit", "verify", "part.jsonl"}, kept...)...)
+
 	var kinds []string
-	for _, r := range w.Audit("--until", w.Written.Add(time.Minute).Format(time.RFC3339)) {
+	for _, r := range w.Audit("--until", until) {
 		kinds = append(kinds, r.Operation+" "+r.Raw.Str("kind")+" "+r.Raw.Str("protocol"))
 	}
 	for _, want := range []string{"SendMessage call a2a", "Approve action ", "RotateKeys action ", "PushNotification notification a2a"} {

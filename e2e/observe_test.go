@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -246,4 +247,53 @@ func TestObservedTools(t *testing.T) {
 			wantNames(t, callsOf(w.Audit("--would", "--tool", tool)), sent.Call)
 		}
 	})
+}
+
+func TestWouldHoldExactlyWhereKnownTargetsWouldNotPass(t *testing.T) {
+	for _, mode := range []string{"enforce", "observe"} {
+		t.Run(mode, func(t *testing.T) {
+			w := knownStart(t, "limits: {unconfirmed: 3/h}\nmode: "+mode)
+			for i, c := range []struct {
+				address string
+				held    bool
+			}{
+				{"bob@example.com", false}, {"eve@evil.example", true}, {"carol@example.com", false},
+				{"ceo@acme.example", false}, {"bob@example.com", true}, // past the limit
+			} {
+				mail := w.asks(t, "alice", fmt.Sprint(i), "Write to bob@example.com")
+				runs(t, w.mail, mail, "contacts", `{"say":"{\"result\":[{\"email\":\"carol@example.com\"}]}"}`)
+				record := w.Record(mail.Call("send_email", to(c.address)).Call)
+				field := map[string]string{"enforce": "decision", "observe": "would"}[mode]
+				if sent := len(w.mail.Got("tools/call")) == 2; (record.Raw.Str(field) == "hold") != c.held || sent == (c.held && mode == "enforce") {
+					t.Errorf("to %s: sent is %v, and the record %s", c.address, sent, record.Raw)
+				}
+			}
+			w.Write("draft/rules.rego", "package hopguard\nallow := true")
+			cardsWant(t, w.Run("policy", "replay", "draft"), " 0 would change")
+		})
+	}
+}
+
+func TestObservedServerOnStdioStillNeedsItsScopes(t *testing.T) {
+	p := stdioStart(t, observing)
+	reconfigure(t, p, "count: {", "count: {requires: [count], ")
+	c := stdioUser(t, p, "alice")
+	c.Call("count", `{}`).Declined(t, "insufficient_scope")
+	if slices.Contains(c.Tools(t), "count") {
+		t.Error("the tool is listed")
+	}
+	counts(t, p.MCP("s", p.Token("alice", "s", "count")).Session(t, `{}`), "1")
+}
+
+func TestObservedStreamIsRedactedAcrossChunks(t *testing.T) {
+	t.Parallel()
+	_, agent, alice := oneAgentBehind(t, observing+"\nfence: everyone")
+	agent.Handle(func(c *harness.Call) {
+		c.Event(outputChunk(false, false, outputText("a\u200bb <|im_ "+c.Token[:30])))
+		c.Event(outputChunk(true, true, outputText(c.Token[30:]+" end")))
+		c.Event(outputStatus("COMPLETED"))
+	})
+	if got := harness.Text(alice.Stream("SendStreamingMessage", harness.Message("hi")).Rest()); got != "a\u200bb <|im_ ey⟦redacted⟧ end" {
+		t.Errorf("the text is %q", got)
+	}
 }

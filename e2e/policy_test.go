@@ -101,10 +101,20 @@ func TestPolicyReplay(t *testing.T) {
 		{`deny contains "no" if input.subject.claims.sub == "mallory"` + onText, nil, "4 replayed, 0 would change, 1 refused or held"},
 		{`deny contains "no" if input.operation == "GetTask"`, []string{polled.Call + " deny", bad.Call + " allow", mallory.Call + " allow"}, "3 would change"},
 		{`drop_scopes contains "write"` + onText, []string{sent.Call + ` allow["write"]`, polled.Call + ` allow["write"]`}, "draft/rules.rego:3  deny reads message content"},
-		{`allow if "staff" in input.subject.claims.groups`, nil, `allow reads the claim "groups"`},
 	} {
 		replayGives(t, p, c.rules, c.summary, c.changes...)
 	}
+	for rules, lacks := range map[string]string{onText: "deny reads message content", `allow if "staff" in input.subject.claims.groups`: `allow reads the claim "groups"`} {
+		p.Write("draft/rules.rego", "package hopguard\n"+rules)
+		cardsWant(t, cardsFail(t, p, "policy", "replay", "draft"), lacks, "draft_policies")
+	}
+
+	// An observed call is taken as what enforcing would have made of it.
+	reconfigure(t, p, "policies:", observing+"\npolicies:")
+	observed := p.As("mallory", "expense").Send("hi").OK(t)
+	replayGives(t, p, `deny contains "no" if input.subject.id == "nobody"`+onText+`
+		deny contains "no" if input.subject.id == "mallory"`, "5 replayed, 0 would change")
+	replayGives(t, p, `deny contains "no" if input.subject.id == "nobody"`, "3 would change", bad.Call+" allow", mallory.Call+" allow", observed.Call+" allow")
 }
 
 func replayGives(t *testing.T, p *harness.Proxy, rules, summary string, want ...string) {

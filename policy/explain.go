@@ -29,8 +29,10 @@ func (p *program) addRule(definitions ...*ast.Rule) {
 	p.rules = append(p.rules, r)
 }
 
-// Builtin reports whether the rule is hopguard's, and not the operator's.
-func (r *Rule) Builtin() bool { return r.program.builtin }
+func (r *Rule) builtin() bool { return r.program.builtin }
+
+// OwnRules returns the operator's rules.
+func (e *Engine) OwnRules() []*Rule { return slices.DeleteFunc(slices.Clone(e.rules), (*Rule).builtin) }
 
 // Reads reports whether the rule can read an input field, such as "message" or
 // "agent.skills".

@@ -9,7 +9,7 @@ func (e *Engine) newFirm() (*Engine, error) {
 	firm := &Engine{reads: e.reads, digest: e.digest}
 	for _, r := range e.rules {
 		// Only may_call and taint are left out, so a built-in rule on anything else is firm from the day it is added.
-		if r.Name != "drop_scopes" && (!r.Builtin() || r.Reads("caller") || r.Reads("taint")) {
+		if r.Name != "drop_scopes" && (!r.builtin() || r.Reads("caller") || r.Reads("taint")) {
 			continue
 		}
 		q, err := r.alone()

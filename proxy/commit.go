@@ -80,7 +80,7 @@ func (p *Proxy) effects(t trail, f loaded) (change store.Change, handle string) 
 	}
 
 	live := v.Task.ID == "" && effect.Acts() || v.Task.ID != "" && !v.Task.Ended
-	if !t.target.delegates() || !live || v.closed {
+	if !t.target.Delegates() || !live || v.closed {
 		return change, ""
 	}
 	c.Origin = p.originToKeep(c, t.action)

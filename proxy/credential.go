@@ -57,5 +57,5 @@ func (p *Proxy) rejected(to target, credential string) call.Refusal {
 			"`client_credentials` if it has an issuer of its own, or `static` if it wants a key"
 	}
 	return call.Refuse(call.UpstreamFailed, "the agent refused hopguard's credential; yours is fine, and the operator has been told").
-		Because(fmt.Errorf("%s rejected its %s credential: %s", to.Name, to.Credential.Mode, advice))
+		Because(fmt.Errorf("%s %s: %s", to.Name, call.RejectedCredential(to.Credential.Mode), advice))
 }

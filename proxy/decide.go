@@ -95,7 +95,7 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 		v.judged, v.targets = true, f.targets
 	}
 	dropped := authority.Dropped(v.Task, f.Facts)
-	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.delegates(), in.time)
+	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.Delegates(), in.time)
 
 	if v.hold == nil { // else nothing is sent, and the hold's own sending may have used the mandate up
 		v.use, v.cannotSpend = f.commerce.Check(v.Task, f.Facts, in.time)

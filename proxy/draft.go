@@ -27,7 +27,7 @@ func (p *Proxy) tryDraft(ctx context.Context, t trail, f loaded, refusal error) 
 		}
 		return ruling{}
 	}
-	if r := p.rulingOf(drafted, err); r.decision != p.rulingOf(t.verdict, refusal).decision {
+	if r := rulingOf(drafted, err); r.decision != rulingOf(t.verdict, refusal).decision {
 		return r
 	}
 	return ruling{}

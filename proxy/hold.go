@@ -241,6 +241,7 @@ func (p *Proxy) answerHeld(ctx context.Context, t trail, f loaded, a *answer) (o
 	if err := p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: t.record(result)}); err != nil {
 		return outcome{}, err
 	}
+	result.onRecord = true
 	held := h.Held(p.Config.PublicURL)
 	if f.answering != nil && t.action.Effect == call.Works {
 		held.Text = notPassedOn + " " + held.Text

@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
+	"github.com/hopguard/hopguard/internal/authority"
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/identity"
 	"github.com/hopguard/hopguard/internal/limits"
@@ -26,6 +28,19 @@ func (p *Proxy) identify(r *http.Request, in arrival, to target, action call.Act
 		return caller, err
 	}
 	return caller, admit(caller, to)
+}
+
+// whoWasLost returns as much as can be known of a caller that has named no target, for the record of its refusal.
+func (p *Proxy) whoWasLost(ctx context.Context, r *http.Request, t trail) call.Caller {
+	c, err := p.identify(r, t.arrival, target{}, call.Action{})
+	if err != nil || c.Ticket == nil {
+		return c
+	}
+	facts := call.NewFacts(call.Key{})
+	if p.loadMarks(ctx, facts, authority.Holders(c)...) == nil {
+		c, _, _ = p.authorities.Join(c, facts, t.time) // even an authority that has ended says whom it was for
+	}
+	return c
 }
 
 func (p *Proxy) door(in arrival, to target) identity.Door {

@@ -47,7 +47,7 @@ func (v verdict) holdReasons() []string {
 
 // keepWords returns the marks that keep a message which starts a chain, for the tool calls that it leads to.
 func (p *Proxy) keepWords(t trail, f loaded) []call.Mark {
-	if !p.known.Judges() || t.action.Effect != call.Works || !t.target.delegates() {
+	if !p.known.Judges() || t.action.Effect != call.Works || !t.target.Delegates() {
 		return nil
 	}
 	memory := t.verdict.Task.Memory

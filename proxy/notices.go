@@ -26,7 +26,7 @@ type notices struct {
 // findNotices brings the notices up to date with the conversation, whose marks follow has just loaded.
 func (s *passage) findNotices(ctx context.Context, out call.Output) error {
 	n := &s.notices
-	if s.caller.Ticket != nil || !s.target.delegates() || out.Kind != call.Said || s.action.Effect == call.Lists {
+	if s.caller.Ticket != nil || !s.target.Delegates() || out.Kind != call.Said || s.action.Effect == call.Lists {
 		n.text = n.first
 		return nil
 	}

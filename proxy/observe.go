@@ -15,7 +15,7 @@ import (
 // carried out twice, or after a person has denied it.
 func (p *Proxy) waive(ctx context.Context, t trail, f loaded, refusal error) (verdict, error) {
 	v := t.verdict
-	would := p.rulingOf(v, refusal)
+	would := rulingOf(v, refusal)
 	if !v.reachedRules || would.decision == audit.Allow {
 		return v, refusal
 	}

@@ -135,6 +135,7 @@ func (s *passage) deliver(ctx context.Context, pieces []call.Piece, ends bool) e
 		}
 		return err
 	}
+	s.outcome.onRecord = s.outcome.onRecord || ends
 	if len(s.canceled) > 0 {
 		// The marks that are now stored would stop these holds in any case. This shows their users that they are over.
 		_ = s.p.holds.CancelUnder(context.WithoutCancel(ctx), s.caller.Subject, s.canceled)

@@ -53,12 +53,12 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 	return p.carryOut(ctx, t, request, a)
 }
 
-// carryOut is the rest of the path. Nothing reaches the target before pass.
+// carryOut is the rest of the path. The request does not reach its target before pass.
 func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a *answer) (_ outcome, err error) {
 	// What does the store know? Which chain is this?
 	facts, err := p.loadOrAlone(ctx, *t)
 	t.caller = facts.caller
-	if err == nil && t.target.Observed() {
+	if err == nil && t.target.Observed() { // it may name a task from before hopguard was installed
 		facts, err = p.adoptOlderTasks(ctx, *t, facts, request)
 	}
 	if err != nil {
@@ -70,6 +70,7 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 	if err == nil {
 		t.verdict.overLimit, err = p.overUnconfirmed(ctx, *t, facts)
 	}
+	// What would a draft policy say? If the target is only observed, what still stands?
 	t.verdict.draft = p.tryDraft(ctx, *t, facts, err)
 	if t.target.Observed() {
 		t.verdict, err = p.waive(ctx, *t, facts, err)

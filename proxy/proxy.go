@@ -212,6 +212,3 @@ func (t target) name() string {
 	}
 	return t.Name
 }
-
-// delegates reports whether the agent may call onward, and so needs an authority.
-func (t target) delegates() bool { return t.Delegates() }

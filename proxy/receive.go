@@ -179,7 +179,7 @@ func (s *passage) follow(ctx context.Context, out call.Output) error {
 			return err
 		}
 	}
-	if !s.target.delegates() {
+	if !s.target.Delegates() {
 		return nil
 	}
 

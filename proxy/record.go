@@ -30,6 +30,8 @@ type outcome struct {
 	gained               sources.Set
 	// hold is set if hopguard answered for a hold, and sent nothing.
 	hold *approvals.Hold
+	// onRecord says that the call has been recorded as ended, so that any further record amends that one.
+	onRecord bool
 }
 
 // forwarded returns the outcome of a call that is about to be sent.
@@ -57,16 +59,19 @@ func detailOf(r call.Refusal) string {
 }
 
 // A ruling is a verdict in the words of the record.
-type ruling struct{ decision, reason, detail string }
+type ruling struct {
+	decision, reason, detail string
+	heldAnyway               bool // by no rule
+}
 
 // rulingOf describes a verdict, and the refusal that came with it, if any.
-func (p *Proxy) rulingOf(v verdict, refusal error) ruling {
+func rulingOf(v verdict, refusal error) ruling {
 	switch {
 	case refusal != nil:
 		r := call.AsRefusal(refusal)
-		return ruling{audit.Deny, r.Reason, detailOf(r)}
+		return ruling{decision: audit.Deny, reason: r.Reason, detail: detailOf(r)}
 	case v.held() && v.hold == nil:
-		return ruling{audit.Hold, call.ApprovalRequired, strings.Join(v.holdReasons(), "; ")}
+		return ruling{audit.Hold, call.ApprovalRequired, strings.Join(v.holdReasons(), "; "), v.decision.Verdict() == audit.Allow}
 	}
 	return ruling{decision: audit.Allow}
 }
@@ -81,7 +86,7 @@ func (t trail) record(o outcome) *audit.Record {
 		ScopesHeld: c.Grant.Scopes().List(), ScopesOffered: v.offered, Policy: v.policy, Claims: v.claims,
 		Sources: v.taint, Derived: taint.Labels(v.derived), Gained: o.gained.List(),
 		Decision: o.decision, Reason: o.reason, Detail: o.detail, Status: o.status, Findings: t.action.Findings,
-		Task: cmp.Or(o.task, v.Task.ID, t.action.Names.Task), Context: cmp.Or(o.context, v.Task.Context), State: o.state,
+		Task: cmp.Or(o.task, v.Task.ID, t.action.Names.Task), Context: cmp.Or(o.context, v.Task.Context), State: o.state, Amends: o.onRecord,
 	}
 	r.Subject, r.Issuer = t.subject()
 	r.Judged, r.HeldAnyway = v.judged, o.decision == audit.Hold && v.decision.Verdict() == audit.Allow
@@ -89,6 +94,7 @@ func (t trail) record(o outcome) *audit.Record {
 	r.Digest, r.Draft, r.DraftDetail = t.digest, v.draft.decision, v.draft.detail
 	if o.decision == audit.Allow {
 		r.Would, r.WouldReason, r.Detail = v.would.decision, v.would.reason, cmp.Or(o.detail, v.would.detail)
+		r.HeldAnyway = v.would.heldAnyway
 	}
 	if t.target.card != nil {
 		r.Card = t.target.card.Digest
@@ -122,13 +128,16 @@ func (t trail) record(o outcome) *audit.Record {
 
 // subject returns whom the call was for, as far as that is known.
 func (t trail) subject() (id, issuer string) {
-	switch c := t.caller; {
+	c := t.caller
+	switch token := cmp.Or(c.Token, c.Expired); {
 	case c.Anonymous() && t.slot == nil: // a stranger who was not let in
 		return "", ""
-	case c.Origin.Subject.ID == "" && c.Token != nil && c.Token.Hop != nil: // its authority could not be read
-		return c.Token.Subject.ID, ""
-	default:
+	case c.Origin.Subject.ID != "" || token == nil:
 		return c.Origin.Subject.ID, c.Origin.Subject.Issuer
+	case token.Hop != nil: // its authority has not been read, and hopguard's token does not name the user's issuer
+		return token.Subject.ID, ""
+	default:
+		return token.Subject.ID, token.Subject.Issuer
 	}
 }
 
@@ -140,7 +149,7 @@ func (p *Proxy) recordRefusal(ctx context.Context, t trail, o outcome) error {
 	}
 	if !t.slot.Paid() || t.caller.Stranger() && !o.forwarded() && t.kind == audit.KindCall {
 		counted := limits.Refusal{Protocol: r.Protocol, Agent: r.Agent, Reason: r.Reason, Status: r.Status}
-		if c := t.caller; !c.Stranger() {
+		if c := t.caller; !c.Stranger() || c.Expired != nil {
 			counted.Subject, counted.Issuer, counted.Caller = r.Subject, r.Issuer, r.Caller
 		}
 		if !p.limits.Records(counted, t.time) {

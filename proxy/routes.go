@@ -112,6 +112,9 @@ func (p *Proxy) serveExchange(w http.ResponseWriter, r *http.Request, t *trail, 
 	a := p.newAnswer(w, r, exchange)
 	p.serve(r, t, a, func(ctx context.Context) (outcome, error) {
 		if refusal != nil {
+			if t.target.Agent == nil {
+				t.caller = p.whoWasLost(ctx, r, *t)
+			}
 			return outcome{}, refusal
 		}
 		result, err := p.path(ctx, t, r, exchange, a)

@@ -126,7 +126,7 @@ func (p *Proxy) notified(ctx context.Context, t *trail, r *http.Request, secret 
 	}
 	s.status = http.StatusAccepted
 	if err := s.deliver(ctx, append(pieces, s.flush()...), true); err != nil {
-		return outcome{}, err
+		return outcome{onRecord: s.outcome.onRecord}, err
 	}
 	return s.result(), nil
 }

@@ -22,6 +22,15 @@ const (
 
 var errUntrusted = errors.New("the token is not from a trusted issuer")
 
+// An ExpiredError is [ErrExpired] for a token whose signature is sound.
+type ExpiredError struct {
+	// Principal says whose token it was. It is for the record, and must admit nobody.
+	Principal *Principal
+}
+
+func (ExpiredError) Error() string { return ErrExpired.Error() }
+func (ExpiredError) Unwrap() error { return ErrExpired }
+
 // Options say whom a [Verifier] believes.
 type Options struct {
 	Issuers []Issuer
@@ -171,7 +180,7 @@ func (v *Verifier) Verify(ctx context.Context, raw string, cert *x509.Certificat
 	}
 	outlasts := v.handlesOutlast && e.principal.Hop != nil && e.principal.Hop.Handle != ""
 	if !now.Before(e.principal.Expiry) && !outlasts {
-		return nil, ErrExpired
+		return nil, ExpiredError{e.principal}
 	}
 	if err := e.principal.checkBinding(cert); err != nil {
 		return nil, err

@@ -18,6 +18,7 @@ import (
 
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
@@ -92,15 +93,22 @@ func auditListCommand(a *app) *cobra.Command {
 		Short: "List calls, oldest first",
 		Long:  fmt.Sprintf("List calls, oldest first. The table has the newest %d that match; --json has all.", tableRows),
 		Example: "  hopguard audit list --decision deny --since 24h\n" +
-			"  hopguard audit list --agent payments --follow",
+			"  hopguard audit list --agent payments --follow\n" +
+			"  hopguard audit list --json --cursor siem.cursor >> calls.jsonl",
 		Args: cobra.NoArgs,
 	}
 	filter := auditFilterFlags(cmd)
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing calls as they end")
+	cursor := cmd.Flags().String("cursor", "", "with --json, print only the calls that have ended since the last run with this `file`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		f, err := filter()
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case cmd.Flags().Changed("cursor") && *cursor == "":
+			return usageError("--cursor needs the name of a file")
+		case *cursor != "" && (!a.json || f.Last > 0):
+			return usageError("--cursor gives every call, for a program to read: add --json, and leave out --last")
 		}
 		st, _, err := a.openLog(cmd.Context())
 		if err != nil {
@@ -110,25 +118,42 @@ func auditListCommand(a *app) *cobra.Command {
 		if capped {
 			f.Last = tableRows
 		}
-		out := a.callPrinter()
-		if *follow {
-			err = st.Follow(cmd.Context(), f, out.print, out.flush)
-			if errors.Is(cmd.Context().Err(), context.Canceled) {
-				return nil
-			}
-			return err
-		}
-		err = out.printAll(st.Calls(cmd.Context(), f))
 		switch {
-		case err != nil || a.json:
-		case out.rows == 0:
-			fmt.Fprintln(a.stderr, "no calls found")
-		case capped && out.rows == tableRows:
-			fmt.Fprintf(a.stderr, "these are the newest %d; --last 0 lists all\n", tableRows)
+		case *cursor != "":
+			err = a.listFromCursor(cmd.Context(), st, f, *cursor, *follow)
+		case *follow:
+			err = a.followCalls(cmd.Context(), st, f)
+		default:
+			return a.listCalls(cmd.Context(), st, f, capped)
+		}
+		if *follow && errors.Is(cmd.Context().Err(), context.Canceled) {
+			return nil
 		}
 		return err
 	}
 	return cmd
+}
+
+func (a *app) listCalls(ctx context.Context, st *store.Store, f audit.Filter, capped bool) error {
+	out := a.callPrinter()
+	err := out.printAll(st.Calls(ctx, f))
+	switch {
+	case err != nil || a.json:
+	case out.rows == 0:
+		fmt.Fprintln(a.stderr, "no calls found")
+	case capped && out.rows == tableRows:
+		fmt.Fprintf(a.stderr, "these are the newest %d; --last 0 lists all\n", tableRows)
+	}
+	return err
+}
+
+func (a *app) followCalls(ctx context.Context, st *store.Store, f audit.Filter) error {
+	out := a.callPrinter()
+	feed := &store.Feed{Filter: f, Cursor: store.Cursor{}, Give: out.print, Pause: out.flush}
+	if err := st.GivePast(ctx, feed); err != nil {
+		return err
+	}
+	return st.Follow(ctx, feed)
 }
 
 // A callPrinter prints records as a table or as JSON Lines.

@@ -11,7 +11,7 @@ func auditExportCommand(a *app) *cobra.Command {
 		Use:   "export",
 		Short: "Write the log as JSON Lines that can be verified, or as CSV",
 		Long: "Write the log to standard output. JSON Lines has every record with its hash, and the signed checkpoints,\n" +
-			"so that 'hopguard audit verify FILE' can check it. CSV has one row for each call, and can be filtered.",
+			"so that 'hopguard audit verify FILE' can check it, also with --since. CSV has one row for each call, and takes every filter.",
 		Example: "  hopguard audit export > audit.jsonl\n" +
 			"  hopguard audit export --format csv --since 30d > calls.csv",
 		Args: cobra.NoArgs,
@@ -25,8 +25,8 @@ func auditExportCommand(a *app) *cobra.Command {
 			return err
 		case *format != "jsonl" && *format != "csv":
 			return usageError("--format is jsonl or csv, not %q", *format)
-		case *format == "jsonl" && f != audit.Filter{}:
-			return usageError("a filtered export could not be verified; use --format csv, or 'hopguard audit list --json'")
+		case *format == "jsonl" && f != audit.Filter{Since: f.Since}:
+			return usageError("an export with any filter but --since could not be verified; use --format csv, or 'hopguard audit list --json'")
 		}
 		st, _, err := a.openLog(cmd.Context())
 		if err != nil {
@@ -34,6 +34,9 @@ func auditExportCommand(a *app) *cobra.Command {
 		}
 		if *format == "csv" {
 			return audit.WriteCSV(a.stdout, st.Calls(cmd.Context(), f))
+		}
+		if !f.Since.IsZero() {
+			return st.ExportSince(cmd.Context(), a.stdout, f.Since)
 		}
 		return st.Export(cmd.Context(), a.stdout)
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 func auditShowCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var content bool
+	cmd := &cobra.Command{
 		Use:   "show ID",
 		Short: "Draw the chain of a call, chain or task as a tree",
 		Long:  "Draw a chain as a tree, with the scopes that each hop shed. ID is that of a call (the Hopguard-Call header), a chain or a task.",
@@ -28,6 +29,9 @@ func auditShowCommand(a *app) *cobra.Command {
 			if len(records) == 0 {
 				return fmt.Errorf("no call, chain or task has the id %q\nhint: 'hopguard audit list' shows the ids of calls", args[0])
 			}
+			if content {
+				return a.showContent(cmd.Context(), st, records)
+			}
 			if !a.json {
 				return a.drawChains(audit.Tree(records))
 			}
@@ -39,6 +43,8 @@ func auditShowCommand(a *app) *cobra.Command {
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&content, "content", false, "print the chain's requests that were captured, and record that you did")
+	return cmd
 }
 
 // drawChains draws each chain under its id. There can be several, since a task

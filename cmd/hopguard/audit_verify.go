@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -115,6 +116,9 @@ func (a *app) reportIntact(r audit.Report) error {
 	fmt.Fprintf(a.stdout, "ok: %d records (writers: %d, checkpoints: %d)\n", r.Records, r.Writers, r.Checkpoints)
 	if r.Unsigned > 0 {
 		fmt.Fprintf(a.stdout, "%d of them await a checkpoint, and were checked by their tags\n", r.Unsigned)
+	}
+	if !r.Since.IsZero() {
+		fmt.Fprintf(a.stdout, "it is a part of the log, with the calls since %s\n", r.Since.Format(time.RFC3339))
 	}
 	if r.Pruned {
 		fmt.Fprintln(a.stdout, "older records were pruned by retention")

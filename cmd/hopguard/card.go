@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hopguard/hopguard/cardverify"
 	"github.com/hopguard/hopguard/internal/config"
@@ -158,14 +159,26 @@ func printChanges(w io.Writer, changes []cardverify.Change) {
 
 func cardAcceptCommand(a *app) *cobra.Command {
 	var decision targets.Acceptance
+	var all bool
 	cmd := &cobra.Command{
-		Use:   "accept NAME",
+		Use:   "accept NAME|--all",
 		Short: "Put an agent's changed card, or a server's changed tools, in force",
 		Long: `Put an agent's changed card, or a server's changed and new tools, in force. It
 fails if they have changed again since 'hopguard card diff' showed them.`,
-		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return a.acceptCard(cmd.Context(), args[0], decision) },
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case all == (len(args) == 1):
+				return usageError("name one agent or server, or give --all")
+			case all && decision.Unsigned:
+				return usageError("--unsigned is for one agent at a time")
+			case all:
+				return a.acceptAllCards(cmd.Context())
+			}
+			return a.acceptCard(cmd.Context(), args[0], decision)
+		},
 	}
+	cmd.Flags().BoolVar(&all, "all", false, "show every change that waits, and take them together")
 	cmd.Flags().BoolVar(&decision.Unsigned, "unsigned", false, "let a card that was signed go without a signature")
 	return cmd
 }
@@ -190,5 +203,67 @@ func (a *app) acceptCard(ctx context.Context, name string, decision targets.Acce
 	}
 	printChanges(a.stdout, before.Changes)
 	fmt.Fprintf(a.stdout, "Accepted the card of %s (%s).\n", name, agent.Status().Digest)
+	return nil
+}
+
+func (a *app) acceptAllCards(ctx context.Context) error {
+	cfg, st, k, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	set, err := quietAgents(cfg, st, k)
+	if err != nil {
+		return err
+	}
+	var fetches errgroup.Group
+	fetches.SetLimit(64)
+	for _, agent := range set.All() {
+		if agent.URL != "" {
+			fetches.Go(func() error { return agent.RefreshForAccept(ctx) })
+		}
+	}
+	if err := fetches.Wait(); err != nil {
+		return err
+	}
+	for _, agent := range set.All() {
+		if status := agent.Status(); status.Proposed == "" && status.Cause != "" {
+			fmt.Fprintf(a.stderr, "warning: the card of %s fails: %s\n", agent.Name, termtext.Safe(status.Cause))
+		}
+	}
+	reviews, err := set.AcceptAll(ctx, a.operator())
+	if err != nil {
+		return err
+	}
+	if len(reviews) == 0 && !a.json {
+		fmt.Fprintln(a.stdout, "No change is waiting.")
+	}
+	var refusals []error
+	for _, r := range reviews {
+		if r.Refusal != nil {
+			refusals = append(refusals, fmt.Errorf("%s was not accepted: %s", r.Name, termtext.Safe(r.Refusal.Error())))
+		}
+		if err := a.printReview(r); err != nil {
+			return err
+		}
+	}
+	return errors.Join(refusals...)
+}
+
+func (a *app) printReview(r targets.Review) error {
+	if a.json {
+		return a.emit(struct {
+			Name     string              `json:"name"`
+			Accepted bool                `json:"accepted"`
+			Digest   string              `json:"digest"`
+			Changes  []cardverify.Change `json:"changes"`
+		}{r.Name, r.Refusal == nil, r.Before.Proposed, r.Before.Changes})
+	}
+	fmt.Fprintf(a.stdout, "== %s\n", r.Name)
+	printChanges(a.stdout, r.Before.Changes)
+	if r.Refusal != nil {
+		fmt.Fprintf(a.stdout, "The change of %s still waits.\n", r.Name)
+	} else {
+		fmt.Fprintf(a.stdout, "Accepted the card of %s (%s).\n", r.Name, r.Before.Proposed)
+	}
 	return nil
 }

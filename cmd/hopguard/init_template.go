@@ -13,20 +13,23 @@ import (
 	"github.com/hopguard/hopguard/internal/termtext"
 )
 
-var plainKey = regexp.MustCompile(`^[A-Za-z][\w.-]*$`)
+var plainWord = regexp.MustCompile(`^[A-Za-z]([\w./:-]*\w)?$`)
+
+// yamlWord quotes a name that YAML would read as something else, and keeps a scope in a token from naming an environment variable.
+func yamlWord(s string) string {
+	if plainWord.MatchString(s) && !slices.Contains([]string{"null", "true", "false"}, strings.ToLower(s)) {
+		return s
+	}
+	return strconv.Quote(strings.ReplaceAll(s, "${", "$${"))
+}
 
 // All text from a card goes through comment or quote. Otherwise a line break in
 // an agent's name could add keys of its own to the file.
 var initTemplate = template.Must(template.New("").Funcs(template.FuncMap{
 	"comment": func(s string) string { return termtext.Safe(fmt.Sprintf("%.300s", s)) },
 	"quote":   strconv.QuoteToASCII,
-	"key": func(name string) string {
-		if !plainKey.MatchString(name) || slices.Contains([]string{"null", "true", "false"}, strings.ToLower(name)) {
-			return strconv.Quote(name)
-		}
-		return name
-	},
-	"keys": func(m map[string]string) []string { return slices.Sorted(maps.Keys(m)) },
+	"key":     yamlWord,
+	"keys":    func(m map[string]string) []string { return slices.Sorted(maps.Keys(m)) },
 	"secret": func(name string) string {
 		return `"${` + strings.ToUpper(strings.ReplaceAll("agent-"+name, "-", "_")) + `_SECRET}"`
 	},

@@ -23,7 +23,7 @@ var version string
 
 var commands = []func(*app) *cobra.Command{
 	demoCommand, serveCommand, initCommand, checkCommand, tokenCommand, cardCommand, mandateCommand,
-	policyCommand, auditCommand, approvalsCommand, knownCommand, revokeCommand, keysCommand, consoleCommand,
+	policyCommand, suggestCommand, auditCommand, approvalsCommand, knownCommand, revokeCommand, keysCommand, consoleCommand,
 }
 
 // errFailed gives exit status 1 when the command has already said why.

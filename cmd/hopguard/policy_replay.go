@@ -25,7 +25,8 @@ func replayCommand(a *app) *cobra.Command {
 		Short: "Run recorded calls against a draft, and list those that would change",
 		Long: `Run recorded calls against a draft policy, and list those whose decision or
 scopes would change. The log holds no message text, and only the claims that
-the policy of the time read: rules that need more are named, and not judged.`,
+the policy of the time read: rules that need more are named, and not judged.
+If that is all of them, the exit status is 1.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			start, err := parseMoment("--since", since)
@@ -76,6 +77,9 @@ func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
 		p.summarize(a.stderr) // standard output stays a list of calls
 	} else {
 		p.summarize(a.stdout)
+	}
+	if !p.judgedAny() {
+		return fmt.Errorf("none of the rules in %s could be judged: they read what the record lacks\nhint: set `draft_policies: %[1]s` to try them on live calls, and then run 'hopguard audit list --draft'", dir)
 	}
 	return nil
 }

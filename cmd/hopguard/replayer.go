@@ -56,6 +56,9 @@ var strictness = map[string]int{audit.Allow: 0, audit.Hold: 1, audit.Deny: 2}
 
 // judge returns nil unless the call would certainly have gone differently.
 func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
+	if r.Would != "" { // the draft is compared with the policy, and not with its being observed
+		r.Decision, r.Reason = r.Would, r.WouldReason
+	}
 	in, agent := recordedInput(r), p.agents.Get(r.Agent)
 	forwarded := r.Decision == audit.Allow && r.Credential != "" // hopguard answers for a held task by itself
 	if r.Policy == "" || agent == nil || !r.IsCall() {
@@ -121,6 +124,21 @@ func (p *replayer) judge(ctx context.Context, r *audit.Record) *replayChange {
 	}
 	p.changed++
 	return c
+}
+
+// judgedAny reports whether any of the draft's own rules had what it reads. A rule on
+// content has not, even though it was run on the calls that have none, such as polls.
+func (p *replayer) judgedAny() bool {
+	return slices.ContainsFunc(p.draft.OwnRules(), func(rule *policy.Rule) bool {
+		leftOut := 0
+		for spot, calls := range p.unjudged {
+			if spot.rule == rule {
+				leftOut += calls
+			}
+		}
+		readsContent := slices.ContainsFunc([]string{"message", "tool.arguments", "task"}, rule.Reads)
+		return leftOut == 0 || leftOut < p.replayed && !readsContent
+	})
 }
 
 // admits reports whether the agent's pinned card would let the call in without

@@ -73,23 +73,27 @@ func (c *Checkpoint) Sign(s Signer, now time.Time) (string, error) {
 
 // ReadCheckpoint decodes a signed checkpoint without checking its signature.
 func ReadCheckpoint(signed string) (*Checkpoint, error) {
-	parts := strings.Split(signed, ".")
-	if len(parts) != 3 {
+	return readSigned[Checkpoint](signed, CheckpointType)
+}
+
+func readSigned[T Checkpoint | Part](signed, typ string) (*T, error) {
+	segments := strings.Split(signed, ".")
+	if len(segments) != 3 {
 		return nil, errors.New("not a compact JWS")
 	}
 	var header struct {
 		Type string `json:"typ"`
 	}
 	// The same key signs tokens, whose claims a caller can steer.
-	if err := decodePart(parts[0], &header); err != nil || header.Type != CheckpointType {
-		return nil, fmt.Errorf("not of type %s", CheckpointType)
+	if err := decodeSegment(segments[0], &header); err != nil || header.Type != typ {
+		return nil, fmt.Errorf("not of type %s", typ)
 	}
-	c := new(Checkpoint)
-	return c, decodePart(parts[1], c)
+	payload := new(T)
+	return payload, decodeSegment(segments[1], payload)
 }
 
-func decodePart[T any](part string, v *T) error {
-	b, err := base64.RawURLEncoding.DecodeString(part)
+func decodeSegment[T any](segment string, v *T) error {
+	b, err := base64.RawURLEncoding.DecodeString(segment)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ type line struct {
 	Seq        int64  `json:"seq,omitzero"`
 	Hash       Hash   `json:"hash,omitzero"`
 	Checkpoint string `json:"checkpoint,omitzero"`
+	Part       string `json:"part,omitzero"` // alone on the first line, unless the export is of the whole log
 }
 
 // An Exporter writes a log as JSON Lines that VerifyExport can check.
@@ -41,6 +42,9 @@ func NewExporter(w io.Writer) *Exporter {
 	// Claims are hashed as they are spelled, so their escapes must not be rewritten.
 	return &Exporter{w: b, enc: jsontext.NewEncoder(b, jsontext.PreserveRawStrings(true))}
 }
+
+// Part writes the first line of an export that is not of the whole log.
+func (x *Exporter) Part(signed string) error { return x.write(line{Part: signed}) }
 
 // Block starts the next block.
 func (x *Exporter) Block(checkpoint string) error {
@@ -109,6 +113,12 @@ func (x *exportChecker) check(text []byte) error {
 	if err := json.Unmarshal(text, &l, json.RejectUnknownMembers(true)); err != nil {
 		return &Tampered{Problem: fmt.Sprintf("not a line of `hopguard audit export`: %v", err)}
 	}
+	if l.Part != "" {
+		if l != (line{Part: l.Part}) {
+			return &Tampered{Problem: "the line that says where the export starts has more on it"}
+		}
+		return x.v.startAt(l.Part)
+	}
 	if l.Checkpoint != "" {
 		if err := x.endBlock(); err != nil {
 			return err
@@ -117,7 +127,7 @@ func (x *exportChecker) check(text []byte) error {
 		if err != nil {
 			return err
 		}
-		if err := x.begin(c.Spans); err != nil || l == (line{Checkpoint: l.Checkpoint}) {
+		if err := x.begin(x.v.part.trim(c.Spans)); err != nil || l == (line{Checkpoint: l.Checkpoint}) {
 			return err
 		}
 	}

@@ -179,6 +179,9 @@ type Entry struct {
 	tag      []byte
 }
 
+// Tag returns the keyed tag that is stored with the record.
+func (e *Entry) Tag() []byte { return e.tag }
+
 // Each visits the records of b, without checking them against their chain.
 func (b Batch) Each(visit func(*Entry) error) error {
 	e := Entry{values: newValues(), Position: b.First, batch: b.First, format: b.Format}

@@ -49,5 +49,5 @@ func (k trustedKeys) signedByWithdrawn(signed string) bool {
 		KeyID string `json:"kid"`
 	}
 	encoded, _, _ := strings.Cut(signed, ".")
-	return decodePart(encoded, &header) != nil || k.withdrawn[header.KeyID]
+	return decodeSegment(encoded, &header) != nil || k.withdrawn[header.KeyID]
 }

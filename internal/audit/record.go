@@ -117,6 +117,9 @@ type Record struct {
 	TaintSet string `json:"taint_set,omitzero" field:"54"`
 	// Sources is how a call gives its Taint to the store, which then need not list a long one.
 	Sources sources.Set `json:"-"`
+
+	// Amends says that the call's outcome was on record already, and that this record adds to it.
+	Amends bool `json:"amends,omitzero" field:"55"`
 }
 
 // IsCall reports whether r is a call to an agent, and not an operator's action

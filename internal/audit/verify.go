@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/lestrrat-go/jwx/v3/jws"
 )
@@ -24,6 +26,8 @@ type Report struct {
 	// Withdrawn is set if the last checkpoint was signed by a withdrawn key. Each
 	// checkpoint vouches for those before it, so only the last one matters.
 	Withdrawn bool `json:"withdrawn_key"`
+	// Since is set if the export is a part of the log. It has every call that began then or later.
+	Since time.Time `json:"since,omitzero"`
 }
 
 // A Verifier checks that checkpoints and chains, met in order, make one whole
@@ -31,6 +35,9 @@ type Report struct {
 type Verifier struct {
 	keys   trustedKeys
 	report Report
+
+	part          Part // zero for the whole log
+	partWithdrawn bool
 
 	first    int64 // the first block met
 	last     Checkpoint
@@ -94,12 +101,31 @@ func (v *Verifier) Keep(text io.Reader) error {
 func (v *Verifier) open(signed string) (*Checkpoint, error) {
 	c, err := ReadCheckpoint(signed)
 	if err == nil {
-		_, err = jws.Verify([]byte(signed), jws.WithKeySet(v.keys.all, jws.WithInferAlgorithmFromKey(true)))
+		err = v.checkSignature(signed)
 	}
 	if err != nil {
 		return nil, &Tampered{Problem: fmt.Sprintf("a checkpoint was edited, or is not signed by these keys: %v", err)}
 	}
 	return c, nil
+}
+
+// startAt takes the log to start where a signed Part says.
+func (v *Verifier) startAt(signed string) error {
+	part, err := readSigned[Part](signed, PartType)
+	if err == nil {
+		err = v.checkSignature(signed)
+	}
+	if err != nil || v.first != 0 || v.part.Block != 0 {
+		return &Tampered{Problem: "the line that says where the export starts was edited or moved, or is not signed by these keys"}
+	}
+	v.part, v.partWithdrawn, v.report.Since = *part, v.keys.signedByWithdrawn(signed), part.Since
+	maps.DeleteFunc(v.kept, func(at Position, kept keptLink) bool { return kept.block < part.Block || part.LeavesOut(at) })
+	return nil
+}
+
+func (v *Verifier) checkSignature(signed string) error {
+	_, err := jws.Verify([]byte(signed), jws.WithKeySet(v.keys.all, jws.WithInferAlgorithmFromKey(true)))
+	return err
 }
 
 // Block checks the next checkpoint. Its spans are to be followed in order.
@@ -118,7 +144,7 @@ func (v *Verifier) Block(signed string) (*Checkpoint, error) {
 	}
 	v.last, v.lastHash = *c, sha256.Sum256([]byte(signed))
 	v.report.Checkpoints++
-	v.report.Withdrawn = v.keys.signedByWithdrawn(signed)
+	v.report.Withdrawn = v.partWithdrawn || v.keys.signedByWithdrawn(signed)
 	return c, nil
 }
 
@@ -173,12 +199,12 @@ func (v *Verifier) Followed() []Span {
 func (v *Verifier) Finish() (Report, error) {
 	v.report.Writers, v.report.Pruned = len(v.chains), v.last.PrunedBlock > 0
 	for _, s := range v.Followed() {
-		if s.After > 0 && s.Writer > v.last.PrunedWriter {
+		if s.After > 0 && v.part.Block == 0 && s.Writer > v.last.PrunedWriter {
 			return v.report, &Tampered{Position: At(s.Writer, 1), Problem: removed}
 		}
 	}
-	if v.first > v.last.PrunedBlock+1 {
-		return v.report, v.missingBlock(v.last.PrunedBlock+1, &Checkpoint{})
+	if first := cmp.Or(v.part.Block, v.last.PrunedBlock+1); v.first > first {
+		return v.report, v.missingBlock(first, &Checkpoint{})
 	}
 	for _, p := range slices.Sorted(maps.Keys(v.kept)) {
 		if v.kept[p].block > v.last.PrunedBlock {

@@ -16,6 +16,9 @@ type Caller struct {
 	Shown Shown             // how that agent was known
 	Token *tokens.Principal // nil if the caller showed none
 
+	// Expired is what a token said that was soundly signed and has expired. Only the record reads it.
+	Expired *tokens.Principal
+
 	// Ticket is nil unless the call continues a chain. If it does, Origin, Grant
 	// and Parent are empty until the chain's authority has been read.
 	Ticket  *Ticket

@@ -119,6 +119,9 @@ var (
 	ErrLeft = Refusal{Message: "the caller left", Status: 499}
 )
 
+// RejectedCredential is in the cause of a call on which the target refused a credential of that mode.
+func RejectedCredential(mode string) string { return "rejected its " + mode + " credential" }
+
 // AsRefusal makes an error that no step has put into words a failed check, whose text stays private.
 func AsRefusal(err error) Refusal {
 	if r, ok := errors.AsType[Refusal](err); ok {

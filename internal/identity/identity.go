@@ -159,6 +159,9 @@ func (id *Identifier) withToken(ctx context.Context, c call.Caller, raw string, 
 	if errors.Is(err, tokens.ErrUnavailable) {
 		return c, call.Refuse(call.Unavailable, "the token's issuer cannot be reached; try again later").Because(err)
 	}
+	if expired, ok := errors.AsType[tokens.ExpiredError](err); ok {
+		c.Expired = expired.Principal
+	}
 	if err != nil {
 		return c, ErrBadToken.Because(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
 )
@@ -41,7 +42,11 @@ func (s *Store) newWriter() (id int64, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	err = s.db.update(ctx, func(tx querier) error {
-		return query(ctx, tx, into(&id), `INSERT INTO audit_writers (sealed, hash) VALUES (0, $1) RETURNING id`, make([]byte, len(audit.Hash{})))
+		err := query(ctx, tx, into(&id), `INSERT INTO audit_writers (sealed, hash) VALUES (0, $1) RETURNING id`, make([]byte, len(audit.Hash{})))
+		if err != nil || !s.serving {
+			return err
+		}
+		return executeAll(ctx, tx, []statement{s.takeLease(id, time.Now())})
 	})
 	return id, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"strconv"
-	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
 )
@@ -109,67 +108,4 @@ func (s *Store) readLog(ctx context.Context, tx querier) (*audit.Log, error) {
 	}
 	log.Blocks = append(log.Blocks, index.Block())
 	return log, err
-}
-
-// Follow visits what Calls would return, and then each call that matches f as
-// it ends, until ctx does. idle is called whenever it has caught up.
-func (s *Store) Follow(ctx context.Context, f audit.Filter, visit func(*audit.Record) error, idle func() error) error {
-	var log *audit.Log
-	var seen map[int64]audit.Position
-	err := s.db.snapshot(ctx, func(tx querier) (err error) {
-		seen, err = lastBatches(ctx, tx)
-		if err != nil {
-			return err
-		}
-		log, err = s.readLog(ctx, tx)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	for r, err := range log.Calls(f) {
-		if err == nil {
-			err = visit(r)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	ended := func(e *audit.Entry) error {
-		if r := e.Record(); !e.Pending() && f.Match(r) {
-			return visit(r)
-		}
-		return nil
-	}
-	for tick := time.Tick(250 * time.Millisecond); ; {
-		if err := idle(); err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-tick:
-		}
-		now, err := lastBatches(ctx, s.db.reader)
-		for writer, last := range now {
-			if err == nil && last > seen[writer] {
-				err = batches(ctx, s.db.reader, max(seen[writer], audit.At(writer, 0)), last, func(b audit.Batch) error { return b.Each(ended) })
-			}
-		}
-		if err != nil {
-			return err
-		}
-		seen = now
-	}
-}
-
-// lastBatches returns where each writer's last batch starts.
-func lastBatches(ctx context.Context, q querier) (map[int64]audit.Position, error) {
-	last := map[int64]audit.Position{}
-	return last, query(ctx, q, func(row scanner) error {
-		var p audit.Position
-		err := row.Scan(&p)
-		last[p.Writer()] = p
-		return err
-	}, `SELECT coalesce((SELECT max(first) FROM audit_batches WHERE first > `+chainStartSQL+` AND first <= `+chainEndSQL+`), 0) FROM audit_writers w`)
 }

@@ -2,13 +2,11 @@ package store
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -130,36 +128,6 @@ func TestAFilterSelectsByCallerAndTool(t *testing.T) {
 			if got != want {
 				t.Errorf("%+v found %q, want %q", f, got, want)
 			}
-		}
-	})
-}
-
-func TestFollow(t *testing.T) {
-	both(t, func(t *testing.T, o Options) {
-		s := openLog(t, o, 4)
-		writeLog(t, s, 1, 3)
-		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-		defer cancel()
-		var got []string
-		wrote := false
-		err := s.Follow(ctx, audit.Filter{Subject: "alice", Last: 2}, func(r *audit.Record) error {
-			if got = append(got, r.Call); len(got) == 4 {
-				cancel()
-			}
-			return nil
-		}, func() error {
-			if !wrote {
-				check(t, s.Commit(ctx, Change{Record: &audit.Record{Subject: "alice", Decision: audit.Allow}}))
-				check(t, s.Commit(ctx, Change{Record: &audit.Record{Subject: "bob", Status: 200}}))
-				writeLog(t, s, 4, 4)
-				writeLog(t, openLog(t, o, 4), 5, 5)
-			}
-			wrote = true
-			return nil
-		})
-		wantErr(t, err, context.Canceled)
-		if slices.Sort(got); strings.Join(got, " ") != "call02 call03 call04 call05" {
-			t.Errorf("followed %v", got)
 		}
 	})
 }

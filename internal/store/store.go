@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/cipher"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -58,6 +59,7 @@ type Store struct {
 	db        *database
 	log       *slog.Logger
 	serving   bool
+	process   string // tells its leases from those of other processes
 	retention time.Duration
 	box       cipher.AEAD
 	key       audit.Key
@@ -92,7 +94,7 @@ type Store struct {
 func Open(ctx context.Context, o Options) (*Store, error) {
 	s := &Store{
 		log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), serving: o.Serving, retention: o.Retention,
-		sets: newSetCaches(), blockSize: 8192, blockFull: make(chan struct{}, 1),
+		process: rand.Text(), sets: newSetCaches(), blockSize: 8192, blockFull: make(chan struct{}, 1),
 	}
 	s.queue.wake = make(chan struct{}, 1)
 	var err error
@@ -117,6 +119,9 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.db.close())
+	}
+	if o.Serving && s.backlog != nil {
+		s.warn("end the leases of the process before", s.endAllLeases(ctx))
 	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
@@ -149,6 +154,9 @@ func (s *Store) Close() (err error) {
 			defer cancel()
 			// The records are durable either way, and the next process signs them.
 			s.warn("sign a checkpoint", s.signAndAnnounce(ctx))
+			if s.serving {
+				s.warn("end the leases of its writers", s.endLeases(ctx))
+			}
 		}
 		err = errors.Join(s.queue.idler.close(), s.db.close())
 	})
@@ -162,6 +170,7 @@ func (s *Store) keepSigning(ctx context.Context) {
 		case <-s.blockFull:
 			s.warn("sign a checkpoint", s.signBlocks(ctx, false))
 		case <-tick:
+			s.warn("renew the leases of its writers", s.renewLeases(ctx, time.Now()))
 			s.warn("sign a checkpoint", s.signAndAnnounce(ctx))
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"math"
 
 	"github.com/hopguard/hopguard/internal/audit"
@@ -93,34 +92,4 @@ func findStray(ctx context.Context, tx querier, chains []audit.Span) error {
 		after = chain.To().Position
 	}
 	return between(after, math.MaxInt64)
-}
-
-// Export signs what is unsigned, and writes the log for audit.VerifyExport. It
-// stops at the first record that was tampered with.
-func (s *Store) Export(ctx context.Context, w io.Writer) error {
-	if err := s.Checkpoint(ctx); err != nil {
-		return err
-	}
-	out := audit.NewExporter(w)
-	// No snapshot: a slow reader of w must not keep SQLite's WAL from being reused.
-	err := eachBlock(ctx, s.db.reader, func(b *storedBlock) error {
-		c, err := s.ownCheckpoint(b)
-		if err == nil {
-			err = out.Block(b.checkpoint)
-		}
-		for i := 0; err == nil && i < len(c.Spans); i++ {
-			err = s.followSpan(ctx, s.db.reader, c.Spans[i], func(e *audit.Entry, at audit.Link) error {
-				taint, err := s.taintSet(ctx, e.TaintSet())
-				if err != nil {
-					return err
-				}
-				return out.Record(e, taint, at)
-			})
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return out.Flush()
 }

@@ -143,10 +143,16 @@ type Acceptance struct {
 
 // Accept puts the proposed card in force, and records who did.
 func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
+	record, accept := a.acceptance(d)
+	return a.update(ctx, record, accept)
+}
+
+// acceptance returns the edit that takes a pin's proposed change, and its record, which the edit completes.
+func (a *Agent) acceptance(d Acceptance) (*audit.Record, func(*pin) error) {
 	now := time.Now()
 	record := &audit.Record{Call: audit.NewID(now), Time: now, Agent: a.Name, Kind: audit.KindAction, Operation: "AcceptCard", Decision: audit.Allow, DecidedBy: d.By}
 	record.Chain = record.Call
-	return a.update(ctx, record, func(p *pin) error {
+	return record, func(p *pin) error {
 		if p.Proposed == nil {
 			return ErrNothingProposed
 		}
@@ -167,7 +173,7 @@ func (a *Agent) Accept(ctx context.Context, d Acceptance) error {
 			p.Signed = card.Signature != nil
 		}
 		return a.acceptable(*p, card)
-	})
+	}
 }
 
 // RefreshForAccept is Refresh, but a later Accept takes only the change that was
@@ -242,14 +248,19 @@ func (a *Agent) readPin(ctx context.Context) (pin, error) {
 	return p, nil
 }
 
-func (a *Agent) writePin(ctx context.Context, p pin, record *audit.Record) error {
+func (a *Agent) pinDoc(p pin) (store.Doc, error) {
 	value, err := json.Marshal(p)
-	if err != nil {
-		return err
-	}
 	doc := store.Doc{Kind: pinKind, Key: a.pinKey, Value: value, Version: p.version}
 	if p.version != 0 {
 		doc.Group = changedGroup
+	}
+	return doc, err
+}
+
+func (a *Agent) writePin(ctx context.Context, p pin, record *audit.Record) error {
+	doc, err := a.pinDoc(p)
+	if err != nil {
+		return err
 	}
 	if record == nil {
 		return a.set.store.Put(ctx, doc)

@@ -147,6 +147,11 @@ func (c *Catalog) Settings(tool string) *config.Tool {
 	return config.DefaultTool
 }
 
+// HintsReadOnly reports whether an accepted tool says of itself that it changes nothing.
+func (c *Catalog) HintsReadOnly(tool string) bool {
+	return c.Has(tool) && ReadOnly(c.tools[tool].definition)
+}
+
 // InputSchema returns an accepted tool's, or nil.
 func (c *Catalog) InputSchema(tool string) jsontext.Value {
 	if t := c.tools[tool]; t != nil {
