@@ -2,6 +2,7 @@ package cardverify
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
@@ -110,6 +111,39 @@ func TestDiff(t *testing.T) {
 		changes := Diff(before, verify(t, card(tt.members)))
 		if fmt.Sprint(changes) != tt.want || Harmless(changes) != tt.harmless {
 			t.Errorf("%s: got %v, harmless %v", tt.members, changes, Harmless(changes))
+		}
+	}
+}
+
+func TestDiffFollowsAnItemThatMoves(t *testing.T) {
+	const a, b, c = `{"id":"a","name":"A"}`, `{"id":"b","name":"B"}`, `{"id":"c","name":"C"}`
+	skills := func(items ...string) *Card { return verify(t, card(`"skills":[`+strings.Join(items, ",")+`]`)) }
+	for want, after := range map[string]*Card{
+		`[{card.skills[0]  {"id":"n"}}]`:                               skills(`{"id":"n"}`, a, b, c),
+		`[{card.skills[0] ` + a + ` }]`:                                skills(b, c),
+		`[{card.skills[0]  {"id":"n"}} {card.skills[2].name "B" "X"}]`: skills(`{"id":"n"}`, a, `{"id":"b","name":"X"}`, c),
+		`[{card.skills[0] ` + a + ` } {card.skills[2]  ` + a + `}]`:    skills(b, c, a),
+		`[{card.skills[0]  ` + c + `} {card.skills[2] ` + c + ` }]`:    skills(c, a, b),
+	} {
+		if got := fmt.Sprint(Diff(skills(a, b, c), after)); got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+}
+
+// A list with no changes is taken with no operator, so none may be missed.
+func TestDiffMissesNoChangeToAList(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	list := func() (items []any) {
+		for range 1 + random.IntN(4) {
+			items = append(items, object{[]string{"id", "url"}[random.IntN(2)]: random.IntN(2), "name": random.IntN(4) / 3})
+		}
+		return items
+	}
+	for range 20000 {
+		before, after := list(), list()
+		if changes := diff("", before, after); (len(changes) == 0) != (show(before) == show(after)) {
+			t.Fatalf("from %s to %s: %v", show(before), show(after), changes)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package cardverify
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -55,7 +56,6 @@ func (c *Card) pinned() object {
 func diff(path string, before, after any) []Change {
 	var changes []Change
 	oldMembers, newMembers := as[object](before), as[object](after)
-	oldItems, newItems := as[[]any](before), as[[]any](after)
 	switch {
 	case oldMembers != nil && newMembers != nil:
 		if path != "" {
@@ -65,9 +65,7 @@ func diff(path string, before, after any) []Change {
 			changes = append(changes, diff(path+name, oldMembers[name], newMembers[name])...)
 		}
 	case len(objects(before)) > 0 && len(objects(after)) > 0:
-		for i := range max(len(oldItems), len(newItems)) {
-			changes = append(changes, diff(fmt.Sprintf("%s[%d]", path, i), itemAt(oldItems, i), itemAt(newItems, i))...)
-		}
+		changes = diffItems(path, as[[]any](before), as[[]any](after))
 	default:
 		if c := (Change{path, show(before), show(after)}); c.Old != c.New {
 			changes = append(changes, c)
@@ -76,11 +74,47 @@ func diff(path string, before, after any) []Change {
 	return changes
 }
 
-func itemAt(items []any, i int) any {
-	if i < len(items) {
-		return items[i]
+// diffItems compares each item of a list with its own earlier version, so that one
+// which is inserted does not make all that follow look changed. One that has moved is
+// listed as removed and as added, since order counts: clients take the first interface.
+func diffItems(path string, before, after []any) (changes []Change) {
+	oldKeys, oldPlaces := keysOf(before)
+	newKeys, newPlaces := keysOf(after)
+	at := func(i int) string { return fmt.Sprintf("%s[%d]", path, i) }
+	i, j := 0, 0
+	for i < len(before) && j < len(after) {
+		// These say how far ahead each item is in the other list, and are negative if it is not to come.
+		oldAhead, newAhead := newPlaces[oldKeys[i]]-1-j, oldPlaces[newKeys[j]]-1-i
+		switch {
+		case oldKeys[i] == newKeys[j] || oldAhead < 0 && newAhead < 0:
+			changes = append(changes, diff(at(j), before[i], after[j])...)
+			i, j = i+1, j+1
+		case oldAhead < 0 || newAhead >= 0 && newAhead < oldAhead:
+			changes = append(changes, diff(at(i), before[i], nil)...)
+			i++
+		default:
+			changes = append(changes, diff(at(j), nil, after[j])...)
+			j++
+		}
 	}
-	return nil
+	for ; i < len(before); i++ {
+		changes = append(changes, diff(at(i), before[i], nil)...)
+	}
+	for ; j < len(after); j++ {
+		changes = append(changes, diff(at(j), nil, after[j])...)
+	}
+	return changes
+}
+
+// keysOf returns what tells each item from the others: its id, or else all of it.
+// places has where each key last stands, counted from 1.
+func keysOf(items []any) (keys []string, places map[string]int) {
+	places = map[string]int{}
+	for i, item := range items {
+		key := cmp.Or(show(as[object](item)["id"]), show(item))
+		keys, places[key] = append(keys, key), i+1
+	}
+	return keys, places
 }
 
 func show(v any) string {

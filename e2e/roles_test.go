@@ -31,7 +31,8 @@ func TestEachRoleMayDoOnlyItsOwnWork(t *testing.T) {
 		session := b.session(console)
 		for route, may := range map[string]bool{
 			"GET /calls": role.reads, "GET /chains/" + held.Call: role.reads, "GET /agents": role.manages, "POST /agents/hotels/accept": role.manages,
-			"GET /approvals": role.decides, "GET /approvals/" + held.TaskID: role.decides, "POST /approvals/" + held.TaskID + "/approve": role.decides,
+			"GET /agents/hotels/accepted": role.manages,
+			"GET /approvals":              role.decides, "GET /approvals/" + held.TaskID: role.decides, "POST /approvals/" + held.TaskID + "/approve": role.decides,
 		} {
 			method, path, _ := strings.Cut(route, " ")
 			if r := session.Do(method, path, ""); (r.Status != http.StatusForbidden) != may || !role.decides && strings.Contains(string(r.Body), "Zebulon") {

@@ -37,8 +37,8 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 	flags.StringVar(&f.Agent, "agent", "", "only calls to this agent or server")
 	flags.StringVar(&f.Tool, "tool", "", "only calls to this tool, as NAME or SERVER/NAME")
 	flags.StringVar(&f.Caller, "caller", "", "only calls from this agent; - for those from none")
-	flags.BoolVar(&f.Would, "would", false, "only observed calls that enforcing would have refused or held")
-	flags.BoolVar(&f.Draft, "draft", false, "only calls that draft_policies would have decided otherwise")
+	would := flags.Bool("would", false, "only observed calls that enforcing would have refused or held")
+	draft := flags.Bool("draft", false, "only calls that draft_policies would have decided otherwise")
 	flags.StringVar(&f.Decision, "decision", "", "only allow, deny or hold")
 	flags.StringVar(&f.Reason, "reason", "", "only this reason, such as policy_denied")
 	flags.StringVar(&f.Task, "task", "", "only calls about this task")
@@ -52,6 +52,12 @@ func auditFilterFlags(cmd *cobra.Command) func() (audit.Filter, error) {
 		}
 		if f.Reason != "" && !slices.Contains(audit.Reasons, f.Reason) {
 			return f, usageError("--reason is one of %s; not %q", strings.Join(audit.Reasons, ", "), f.Reason)
+		}
+		if *would {
+			f.Would = audit.Any
+		}
+		if *draft {
+			f.Draft = audit.Any
 		}
 		if f.Last < 0 {
 			return f, usageError("--last cannot be negative")

@@ -16,14 +16,21 @@ type Edge struct {
 }
 
 // Counts says what became of some calls.
-type Counts struct{ Allowed, Refused, Held int }
+type Counts struct {
+	Allowed, Refused, Held int
+	WouldRefuse, WouldHold int // of those allowed, because their target is only observed
+	DraftDiffers           int // of all
+}
 
 // Total returns how many calls there are.
 func (c Counts) Total() int { return c.Allowed + c.Refused + c.Held }
 
 // Plus returns the sum of two counts.
 func (c Counts) Plus(d Counts) Counts {
-	return Counts{c.Allowed + d.Allowed, c.Refused + d.Refused, c.Held + d.Held}
+	return Counts{
+		c.Allowed + d.Allowed, c.Refused + d.Refused, c.Held + d.Held,
+		c.WouldRefuse + d.WouldRefuse, c.WouldHold + d.WouldHold, c.DraftDiffers + d.DraftDiffers,
+	}
 }
 
 // Countable reports whether Edges can count what f selects. The indexes have only
@@ -93,6 +100,15 @@ func edges(counts map[class]int) []Edge {
 			e.Held += calls
 		default:
 			e.Refused += calls
+		}
+		switch k.would {
+		case Deny:
+			e.WouldRefuse += calls
+		case Hold:
+			e.WouldHold += calls
+		}
+		if k.draft != "" {
+			e.DraftDiffers += calls
 		}
 		byNames[names] = e
 	}

@@ -22,7 +22,7 @@ type index struct {
 // A class is the fields that many calls of a block have in common. It is stored once, and rows give its number.
 type class struct {
 	caller, agent, tool, decision, reason string
-	would, draft                          string
+	would, wouldReason, draft             string
 	count                                 int
 	call, pending                         bool
 	opening                               bool // see row
@@ -30,13 +30,16 @@ type class struct {
 
 // classOf returns the part of r's class that a Filter looks at.
 func classOf(r *Record) class {
-	return class{caller: r.Caller, agent: r.Agent, tool: r.Tool, decision: r.Decision, reason: r.Reason, would: r.Would, draft: r.Draft, call: r.IsCall()}
+	return class{
+		caller: r.Caller, agent: r.Agent, tool: r.Tool, decision: r.Decision, reason: r.Reason,
+		would: r.Would, wouldReason: r.WouldReason, draft: r.Draft, call: r.IsCall(),
+	}
 }
 
 // A class is stored as six strings: caller, agent, decision, reason, kind and pending.
 // The indexes of format 1 must stay as they are, so the fields that it lacked follow
 // the flag in kind, each as in a record and only if it is set.
-var laterClassFields = []protowire.Number{toolField, countField, wouldField, draftField}
+var laterClassFields = []protowire.Number{toolField, countField, wouldField, wouldReasonField, draftField}
 
 func (v values) appendKind(b []byte) []byte {
 	if v.isCall() {
@@ -57,7 +60,8 @@ func parseClass(texts []string, later values) (class, bool) {
 	return class{
 		caller: texts[0], agent: texts[1], decision: texts[2], reason: texts[3], call: call,
 		pending: texts[5] != "", opening: texts[5] == openingFlag,
-		tool: string(later[toolField]), count: int(toNumber(later[countField])), would: string(later[wouldField]), draft: string(later[draftField]),
+		tool: string(later[toolField]), count: int(toNumber(later[countField])),
+		would: string(later[wouldField]), wouldReason: string(later[wouldReasonField]), draft: string(later[draftField]),
 	}, ok
 }
 

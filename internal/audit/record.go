@@ -161,22 +161,34 @@ func NewID(t time.Time) string {
 	return string(text[:])
 }
 
+// TimeOf returns the millisecond that NewID was given, if id is of its making.
+func TimeOf(id string) (_ time.Time, ok bool) {
+	raw, err := hex.DecodeString(id)
+	if err != nil || len(raw) != 12 {
+		return time.Time{}, false
+	}
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(raw) >> 20)), true
+}
+
 // None is what a Filter or an Edge has for a field that is empty in the record,
 // such as the caller of a call that no configured agent made.
 const None = "-"
 
+// Any is what a Filter has for a field that must not be empty.
+const Any = "*"
+
 // A Filter selects the calls that match all of its fields that are set.
 type Filter struct {
 	Caller, Agent, Tool, Decision, Reason string // each may be None
+	Would, WouldReason, Draft             string // each may be Any
 	Subject, Task, Chain, Call            string
 
-	ID           string    // a call, chain or task id
-	Would, Draft bool      // only calls whose record has that field
-	OnlyCalls    bool      // leave out operators' actions and push notifications
-	Since        time.Time // inclusive
-	Until        time.Time // exclusive
-	Last         int       // keep only this many, the newest
-	First        int       // or else only this many, the oldest
+	ID        string    // a call, chain or task id
+	OnlyCalls bool      // leave out operators' actions and push notifications
+	Since     time.Time // inclusive
+	Until     time.Time // exclusive
+	Last      int       // keep only this many, the newest
+	First     int       // or else only this many, the oldest
 }
 
 // Match reports whether r passes f. It takes no account of Last and First.
@@ -189,8 +201,9 @@ func (f *Filter) Match(r *Record) bool {
 
 func (f *Filter) matchClass(k class) bool {
 	is := func(want, got string) bool { return wants(want, cmp.Or(got, None)) }
+	has := func(want, got string) bool { return wants(want, got) || want == Any && got != "" }
 	return is(f.Caller, k.caller) && is(f.Agent, k.agent) && is(f.Tool, k.tool) && is(f.Decision, k.decision) && is(f.Reason, k.reason) &&
-		(k.call || !f.OnlyCalls) && (k.would != "" || !f.Would) && (k.draft != "" || !f.Draft)
+		has(f.Would, k.would) && has(f.WouldReason, k.wouldReason) && has(f.Draft, k.draft) && (k.call || !f.OnlyCalls)
 }
 
 func wants(want, got string) bool { return want == "" || want == got }

@@ -183,7 +183,7 @@ func (l *Log) search(f *Filter, note func(Block, *index), yield func(*Record) bo
 	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(start(a), start(b)) })
 
 	// A call's first record may match such a filter while its last does not.
-	changing := cmp.Or(f.Decision, f.Reason, f.Task, f.ID) != "" || f.Would
+	changing := cmp.Or(f.Decision, f.Reason, f.Task, f.ID, f.Would, f.WouldReason, f.Draft) != ""
 	var open []*scan
 	var waiting [][]row
 	count := 0 // of the rows in waiting

@@ -111,6 +111,11 @@ func (r *Record) Decisions() string {
 	return text
 }
 
+// Failed reports whether a call was allowed and then went wrong, at its target or on the way.
+func (r *Record) Failed() bool {
+	return r.IsCall() && r.Decision == Allow && (r.Reason != "" || r.State == "failed" || r.State == "rejected" || r.State == "unknown")
+}
+
 // Outcome says in a word how the call ended: its reason, or its task's state.
 func (r *Record) Outcome() string {
 	switch {

@@ -19,9 +19,10 @@ func (c *console) approvals(v *visit) error {
 	page := struct {
 		Rows    []confirm.Row
 		All     bool
+		Further bool   // it is not the first page
 		Waiting int    // how many wait, on all pages
 		Next    string // the next page's `after`
-	}{All: v.FormValue("all") != ""}
+	}{All: v.FormValue("all") != "", Further: v.FormValue("after") != ""}
 	after := v.FormValue("after")
 	var holds []*approvals.Hold
 	var err error

@@ -8,14 +8,20 @@ import (
 	"time"
 
 	"github.com/hopguard/hopguard/internal/approvals"
+	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/protocol/a2a/wire"
 	"github.com/hopguard/hopguard/internal/store/storetest"
 )
 
 // BenchmarkPages renders each page over a million calls and 6,000 holds of the last hour, half of which wait.
 func BenchmarkPages(b *testing.B) {
+	for _, name := range []string{"sqlite", "postgres"} {
+		b.Run(name, func(b *testing.B) { benchmarkPages(b, newSiteOn(b, databases[name](b))) })
+	}
+}
+
+func benchmarkPages(b *testing.B, s *site) {
 	const calls = 1_000_000
-	s := newSite(b)
 	storetest.Fill(b, s.Store, calls)
 	holds := approvals.NewBook(s.Store, 0)
 	stored, err := heldRequest(b).MarshalBinary()
@@ -38,17 +44,27 @@ func BenchmarkPages(b *testing.B) {
 		b.Fatal(err)
 	}
 	middle := storetest.Call(calls / 2)
+	midway, long := middle.Time.UTC().Format(time.RFC3339Nano), audit.NewID(middle.Time)
+	s.record(b, audit.Record{Call: long, Time: middle.Time, Agent: "travel", Decision: audit.Allow, Status: 200})
+	for i := range 2 * chainSize {
+		s.record(b, audit.Record{Chain: long, Parent: long, Time: middle.Time.Add(time.Duration(i+1) * time.Second), Caller: "travel", Agent: "mail", Tool: "read", Decision: audit.Allow, Status: 200})
+	}
 	for _, page := range [][2]string{
 		{"map", "/"},
 		{"map of all time", "/?since=all"},
 		{"calls", "/calls"},
-		{"older calls", "/calls?before=" + middle.Call},
+		{"older calls", "/calls?before=" + midway},
+		{"newer calls", "/calls?after=" + midway},
+		{"calls of a number on the map", "/calls?caller=expense&agent=payments&tool=-&decision=deny&only=calls&since=24h"},
+		{"calls of a tool", "/calls?agent=mail&tool=read"},
 		{"calls of a subject", "/calls?subject=user7"},
 		{"refused calls of an agent", "/calls?agent=payments&decision=deny"},
 		{"calls of a subject, agent and decision", "/calls?subject=user7&agent=travel&decision=hold"},
 		{"no match", "/calls?reason=rate_limited"},
 		{"calls of a task", "/calls?id=" + middle.Task},
 		{"chain", "/chains/" + middle.Call},
+		{"chain of a task", "/chains/" + middle.Task},
+		{"long chain", "/chains/" + long},
 		{"agents", "/agents"},
 		{"approvals", "/approvals"},
 		{"all approvals", "/approvals?all=1&after=" + held.ID},

@@ -1,49 +1,15 @@
 package console
 
 import (
+	"cmp"
 	"context"
-	"maps"
-	"net/http"
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hopguard/hopguard/internal/audit"
 )
 
-const (
-	pageSize  = 50
-	chainSize = 500
-)
-
-// A window is a choice of how far back a page looks.
-type window struct {
-	Key, Label string
-	span       time.Duration
-}
-
-var windows = []window{
-	{"1h", "Last hour", time.Hour},
-	{"24h", "Last 24 hours", 24 * time.Hour},
-	{"7d", "Last 7 days", 7 * 24 * time.Hour},
-	{"all", "All time", 0},
-}
-
-func (v *visit) window(preset string) window {
-	at := func(key string) int { return slices.IndexFunc(windows, func(w window) bool { return w.Key == key }) }
-	if i := at(v.FormValue("since")); i >= 0 {
-		return windows[i]
-	}
-	return windows[at(preset)]
-}
-
-func (w window) start() time.Time {
-	if w.span == 0 {
-		return time.Time{}
-	}
-	return time.Now().Add(-w.span)
-}
+const pageSize = 50
 
 func (c *console) records(ctx context.Context, f audit.Filter) ([]*audit.Record, error) {
 	var all []*audit.Record
@@ -56,72 +22,94 @@ func (c *console) records(ctx context.Context, f audit.Filter) ([]*audit.Record,
 	return all, nil
 }
 
-func (c *console) calls(v *visit) error {
-	query := v.URL.Query()
-	field := func(name string) string { return strings.TrimSpace(query.Get(name)) }
-	since := v.window("all")
-	filter := audit.Filter{
-		Subject: field("subject"), Agent: field("agent"), Decision: field("decision"), Reason: field("reason"), ID: field("id"),
-		Since: since.start(), Last: pageSize + 1,
-	}
-	filtered := filter != audit.Filter{Last: pageSize + 1}
-	// The next page starts after a given call. Starting at a time would skip or
-	// repeat calls that began in the same millisecond.
-	before := field("before")
-	if before != "" {
-		last, err := c.records(v.Context(), audit.Filter{Call: before})
-		if err != nil {
-			return err
-		}
-		if len(last) == 0 {
-			return problem{Status: http.StatusNotFound, Message: "The call that this page started from is not on record."}
-		}
-		filter.Until, filter.Last = last[0].Time.Add(time.Millisecond), 5*pageSize
-	}
-	calls, err := c.records(v.Context(), filter)
-	if err != nil {
-		return err
-	}
-	slices.Reverse(calls)
-	calls = calls[slices.IndexFunc(calls, func(r *audit.Record) bool { return r.Call == before })+1:]
-	var older string
-	if len(calls) > pageSize {
-		calls = calls[:pageSize]
-		next := url.Values{}
-		maps.Copy(next, query)
-		next.Set("before", calls[pageSize-1].Call)
-		older = "/calls?" + next.Encode()
-	}
-	return v.render("calls", "Calls", struct {
-		Calls          []*audit.Record
-		Filter         audit.Filter
-		Filtered, Live bool
-		Since          window
-		Windows        []window
-		Agents         []string
-		Older          string
-	}{calls, filter, filtered, before == "", since, windows, c.Config.Names(), older})
+type callsPage struct {
+	Query        query
+	Calls        []*audit.Record // newest first
+	Total        int             // of calls on all pages; 0 if they cannot be counted
+	Newer, Older string          // the addresses of those pages, if there are any
+
+	Windows             []window
+	Names, Reasons      []string
+	Issuers             bool // there are several, so that a subject alone does not say who it is
+	Observing, Drafting bool // the form has the fields for that
 }
 
-// chain takes the id of a chain, or of a call or task in it.
-func (c *console) chain(v *visit) error {
-	calls, err := c.records(v.Context(), audit.Filter{ID: v.PathValue("id"), Last: 1})
+func (c *console) calls(v *visit) error {
+	before, errBefore := v.pageStart("before")
+	after, errAfter := v.pageStart("after")
+	if err := cmp.Or(errBefore, errAfter); err != nil {
+		return err
+	}
+	q := v.query()
+	page := callsPage{Query: q, Windows: windows, Names: c.Config.Names(), Reasons: audit.Reasons, Issuers: len(c.Config.Issuers) > 1}
+	f := q.filter()
+	if after.IsZero() {
+		f.Until, f.Last = before, pageSize+1
+	} else {
+		f.Since, f.First = slices.MaxFunc([]time.Time{f.Since, after.Add(time.Nanosecond)}, time.Time.Compare), pageSize+1
+	}
+	calls, more, err := c.pageOf(v.Context(), f)
+	switch {
+	case err != nil:
+		return err
+	case !after.IsZero() && !more: // this is the newest page, which should be full and live
+		v.Form.Del("after")
+		v.Form.Del("before")
+		return c.calls(v)
+	case len(calls) == 0 && !before.IsZero():
+		page.Newer = q.pageURL("after", before.Add(-time.Nanosecond))
+	case !before.IsZero() || !after.IsZero():
+		page.Newer = q.pageURL("after", calls[0].Time)
+	}
+	if more {
+		page.Older = q.pageURL("before", calls[len(calls)-1].Time)
+	}
+	page.Calls = calls
+	page.Observing = len(c.Config.Observed()) > 0 || q.Would != "" || q.WouldReason != "" || slices.ContainsFunc(calls, func(r *audit.Record) bool { return r.Would != "" })
+	page.Drafting = c.Config.DraftPolicies != "" || q.Draft != "" || slices.ContainsFunc(calls, func(r *audit.Record) bool { return r.Draft != "" })
+	page.Total, err = c.total(v.Context(), page)
 	if err != nil {
 		return err
 	}
-	if len(calls) == 0 {
-		return problem{Status: http.StatusNotFound, Message: "No call, chain or task with that id is on record."}
-	}
-	if id := calls[0].Chain; id != "" {
-		calls, err = c.records(v.Context(), audit.Filter{Chain: id, Last: chainSize})
-		if err != nil {
-			return err
+	return v.render("calls", "Calls", page)
+}
+
+// pageOf returns the page at the end of f that Last or First asks for, newest first, and whether
+// there is more beyond it. Calls that began at one instant stay together, since the next page
+// starts at a time.
+func (c *console) pageOf(ctx context.Context, f audit.Filter) (calls []*audit.Record, more bool, err error) {
+	calls, err = c.records(ctx, f)
+	more = len(calls) > pageSize
+	if more {
+		edge, beyond := calls[1].Time, calls[0].Time
+		if f.First > 0 {
+			edge, beyond = calls[pageSize-1].Time, calls[pageSize].Time
+		}
+		calls = slices.DeleteFunc(calls, func(r *audit.Record) bool { return r.Time.Equal(beyond) })
+		if edge.Equal(beyond) {
+			f.Since, f.Until, f.Last, f.First = edge, edge.Add(time.Nanosecond), 0, 0
+			var together []*audit.Record
+			together, err = c.records(ctx, f)
+			calls = append(calls, together...)
 		}
 	}
-	return v.render("chain", "Chain", struct {
-		First *audit.Record
-		Roots []*audit.Node
-		Count int
-		Cut   bool
-	}{calls[0], audit.Tree(calls), len(calls), len(calls) == chainSize})
+	slices.SortFunc(calls, func(a, b *audit.Record) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.Call, a.Call)) })
+	return calls, more, err
+}
+
+// total returns how many calls match the page's query, or 0 if it would take reading them all.
+func (c *console) total(ctx context.Context, page callsPage) (n int, err error) {
+	if page.Newer == "" && page.Older == "" {
+		for _, r := range page.Calls {
+			if r.IsCall() {
+				n += r.Calls()
+			}
+		}
+		return n, nil
+	}
+	if !page.Query.Filtered() || !page.Query.Countable() {
+		return 0, nil
+	}
+	edges, err := c.Store.Edges(ctx, page.Query.filter())
+	return sum(edges).Total(), err
 }

@@ -48,6 +48,7 @@ func New(o Options) http.Handler {
 		"GET /calls":                     needs(reads, c.calls),
 		"GET /chains/{id}":               needs(reads, c.chain),
 		"GET /agents":                    needs(manages, c.agents),
+		"GET /agents/{name}/accepted":    needs(manages, c.accepted),
 		"POST /agents/{name}/accept":     needs(manages, c.acceptCard),
 		"GET /approvals":                 needs(decides, c.approvals),
 		"GET /approvals/{id}":            needs(decides, c.approval),
@@ -66,9 +67,10 @@ func New(o Options) http.Handler {
 // A visit is one request of a person who has signed in.
 type visit struct {
 	*http.Request
-	w      http.ResponseWriter
-	person signin.Person
-	rights rights
+	w        http.ResponseWriter
+	person   signin.Person
+	rights   rights
+	observed observed
 }
 
 type handler func(*visit) error
@@ -92,7 +94,7 @@ func (p problem) Error() string { return p.Message }
 // serve runs a handler, and shows a problem page if it fails.
 func (c *console) serve(h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{r, w, signin.Who(r), c.rightsOf(signin.Who(r))}
+		v := &visit{r, w, signin.Who(r), c.rightsOf(signin.Who(r)), observedIn(c.Config)}
 		err := h(v)
 		if err == nil || r.Context().Err() != nil {
 			return
@@ -102,7 +104,7 @@ func (c *console) serve(h handler) http.HandlerFunc {
 			c.Log.Error("the console failed", "page", r.Pattern, "error", err)
 			p = problem{Status: http.StatusServiceUnavailable, Message: "That did not work. The cause is in hopguard's log."}
 		}
-		if err := render(w, p.Status, layout{"problem", http.StatusText(p.Status), v.person.Name(), v.rights, p}); err != nil {
+		if err := render(w, p.Status, v.layout("problem", http.StatusText(p.Status), p)); err != nil {
 			http.Error(w, p.Message, p.Status)
 		}
 	}

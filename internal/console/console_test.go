@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"fmt"
 	"html"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"github.com/hopguard/hopguard/internal/audit"
 	"github.com/hopguard/hopguard/internal/config"
 	"github.com/hopguard/hopguard/internal/keys"
+	"github.com/hopguard/hopguard/internal/pgtest"
 	"github.com/hopguard/hopguard/internal/signin"
 	"github.com/hopguard/hopguard/internal/store"
 	"github.com/hopguard/hopguard/internal/targets"
@@ -35,10 +37,29 @@ type site struct {
 	session string
 }
 
-func newSite(t testing.TB) *site {
+func newSite(t testing.TB) *site { return newSiteOn(t, store.Options{Dir: t.TempDir()}) }
+
+var databases = map[string]func(testing.TB) store.Options{
+	"sqlite": func(t testing.TB) store.Options { return store.Options{Dir: t.TempDir()} },
+	"postgres": func(t testing.TB) store.Options {
+		return store.Options{Database: pgtest.URL(t), Secret: "a-secret-of-thirty-two-characters"}
+	},
+}
+
+func onBothDatabases(t *testing.T, test func(*testing.T, *site)) {
+	for name, options := range databases {
+		t.Run(name, func(t *testing.T) { test(t, newSiteOn(t, options(t))) })
+	}
+}
+
+func newSiteOn(t testing.TB, o store.Options) *site {
 	log := slog.New(slog.DiscardHandler)
-	cfg := &config.Config{Console: config.Console{URL: "https://console.example.com"}, Agents: map[string]*config.Agent{"travel": {Name: "travel"}}}
-	st := must(store.Open(t.Context(), store.Options{Dir: t.TempDir(), Serving: true, Log: log}))
+	cfg := &config.Config{Console: config.Console{URL: "https://console.example.com"}, Agents: map[string]*config.Agent{}}
+	for _, name := range []string{"travel", "expense", "payments", "mail"} {
+		cfg.Agents[name] = &config.Agent{Name: name}
+	}
+	o.Serving, o.Log = true, log
+	st := must(store.Open(t.Context(), o))
 	t.Cleanup(func() { _ = st.Close() })
 	k := must(keys.Open(t.Context(), st))
 	st.SetSigner(k)
@@ -64,9 +85,10 @@ func (s *site) page(t testing.TB, target string) string {
 	return w.Body.String()
 }
 
+// record returns the id of the call, which it makes up unless r has one.
 func (s *site) record(t testing.TB, r audit.Record) string {
-	r.Call = audit.NewID(r.Time)
-	r.Chain = r.Call
+	r.Call = cmp.Or(r.Call, audit.NewID(r.Time))
+	r.Chain = cmp.Or(r.Chain, r.Call)
 	if err := s.Store.Commit(t.Context(), store.Change{Record: &r}); err != nil {
 		t.Fatal(err)
 	}
@@ -77,7 +99,7 @@ func TestEveryPageNeedsASession(t *testing.T) {
 	s := newSite(t)
 	for _, secret := range []string{"", "guess"} {
 		s.session = secret
-		for _, route := range []string{"GET /", "GET /calls", "GET /chains/x", "GET /agents", "GET /approvals", "GET /approvals/x", "POST /approvals/x/approve", "POST /agents/travel/accept"} {
+		for _, route := range []string{"GET /", "GET /calls", "GET /chains/x", "GET /agents", "GET /agents/travel/accepted", "GET /approvals", "GET /approvals/x", "POST /approvals/x/approve", "POST /agents/travel/accept"} {
 			method, path, _ := strings.Cut(route, " ")
 			w := s.do(method, path)
 			if w.Code != http.StatusUnauthorized || !strings.Contains(w.Header().Get("Content-Security-Policy"), "default-src 'none'") {
@@ -100,9 +122,10 @@ func TestRecordedTextStaysText(t *testing.T) {
 	s := newSite(t)
 	const text = "\"><script>\u202e\U000e0041"
 	id := s.record(t, audit.Record{
-		Time: time.Now(), Subject: text, Issuer: text, Caller: "a" + text, Agent: text, Operation: text, Decision: audit.Allow, State: text,
+		Time: time.Now(), Subject: text, Issuer: text, Caller: "a" + text, Agent: text, Tool: text, Operation: text, Decision: audit.Allow, State: text,
 		Task: text, Context: text, Detail: text, Trace: text, ScopesHeld: []string{text}, Taint: []string{text}, Derived: []string{text},
 	})
+	s.record(t, audit.Record{Time: time.Now(), Caller: text, Agent: "travel", Tool: text, Decision: audit.Deny})
 	for _, target := range []string{"/", "/calls", "/chains/" + id} {
 		if page := s.page(t, target); strings.Contains(page, "<script>") || strings.ContainsAny(page, "\u202e\U000e0041") || !strings.Contains(page, `&lt;script&gt;\u202e\U000e0041`) {
 			t.Errorf("%s:\n%s", target, page)
@@ -141,27 +164,5 @@ func TestPagesListEachHoldOnce(t *testing.T) {
 		if all := len(listed); all != want || len(slices.Compact(listed)) != want {
 			t.Errorf("%s lists %d holds, want %d different ones", first, all, want)
 		}
-	}
-}
-
-func TestPagesListEachCallOnce(t *testing.T) {
-	s := newSite(t)
-	unseen, start := map[string]bool{}, time.Now().Add(-time.Minute)
-	for i := range 2*pageSize + 7 {
-		unseen[s.record(t, audit.Record{Time: start.Add(time.Duration(i/7) * time.Millisecond), Agent: "travel", Operation: "GetTask", Decision: audit.Allow})] = true
-	}
-	s.record(t, audit.Record{Time: start, Agent: "hotels", Operation: "GetTask", Decision: audit.Allow})
-	for next := []string{"", "/calls?agent=travel"}; next != nil; {
-		page := s.page(t, strings.ReplaceAll(next[1], "&amp;", "&"))
-		for _, call := range regexp.MustCompile(`#call-(\w+)`).FindAllStringSubmatch(page, -1) {
-			if !unseen[call[1]] {
-				t.Fatalf("%s is listed twice, or against the filter", call[1])
-			}
-			delete(unseen, call[1])
-		}
-		next = regexp.MustCompile(`rel="next" href="(.+?)"`).FindStringSubmatch(page)
-	}
-	if len(unseen) > 0 {
-		t.Errorf("%d calls were never listed", len(unseen))
 	}
 }

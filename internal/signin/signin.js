@@ -76,7 +76,7 @@
       formData.set("hopguard_session", session());
       rememberPage(); // in case the session has ended
     }, true);
-    window.signIn = { fetch: (url) => fetch(url, { mode: "same-origin", headers: { "Hopguard-Session": session() } }) };
+    window.signIn = { fetch: (url, signal) => fetch(url, { signal, mode: "same-origin", headers: { "Hopguard-Session": session() } }) };
   } else if (document.prerendering) {
     // The browser only guesses that this page will be opened, so a link must not be used up yet.
     document.addEventListener("prerenderingchange", () => location.reload());

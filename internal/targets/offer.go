@@ -64,13 +64,14 @@ func (c *Card) Needs() cardverify.Requirement {
 	return cardverify.Requirement{{{Scheme: cardverify.Scheme{Kind: cardverify.Bearer, Description: "For agents that the operator has configured."}}}}
 }
 
-// Describe says what callers need, for people. Unlike Needs, it mentions a token once even if two schemes offer it.
+// Describe says what callers need, for people. Unlike Needs, it mentions a token once even if two
+// schemes offer it, and it has what a proposed card adds, for want of which callers are already refused.
 func (c *Card) Describe() string {
 	if c.open {
 		return "nothing"
 	}
 	var alternatives []string
-	for _, w := range c.ways() {
+	for _, w := range c.through(c.gates, way{scopes: c.requires}) {
 		var parts []string
 		if w.token.Kind.Token() {
 			parts = append(parts, "a bearer token from "+strings.Join(w.issuers, " or "))

@@ -46,6 +46,8 @@ type sighting struct {
 	Raw    []byte `json:"raw"`
 	Key    []byte `json:"key,omitempty"`
 	Digest string `json:"digest"`
+	// AcceptedBy is empty if it needed no operator.
+	AcceptedBy string `json:"accepted_by,omitempty"`
 }
 
 // changesTo compares a card with s, which need not pass today's configuration.
@@ -118,12 +120,12 @@ func (a *Agent) fetch(ctx context.Context) error {
 	})
 }
 
-var errUnsigned = errors.New("signature: the card was once signed, and now is not; if that is meant, accept it with --unsigned")
+var errUnsigned = errors.New("signature: the card was once signed, and now is not")
 
 // acceptable makes the checks that depend on more than the card.
 func (a *Agent) acceptable(p pin, card *cardverify.Card) error {
 	if p.Signed && card.Signature == nil {
-		return errUnsigned
+		return fmt.Errorf("%w; if that is meant, run 'hopguard card accept %s --unsigned'", errUnsigned, a.Name)
 	}
 	return a.checkIssuers(card)
 }
@@ -161,7 +163,9 @@ func (a *Agent) acceptance(d Acceptance) (*audit.Record, func(*pin) error) {
 			return fmt.Errorf("the card has changed again since it was shown; see `hopguard card diff %s`", a.Name)
 		}
 		record.Card = p.Proposed.Digest
-		p.Accepted, p.Proposed, p.Shown = p.Proposed, nil, ""
+		accepted := *p.Proposed
+		accepted.AcceptedBy = d.By
+		p.Accepted, p.Proposed, p.Shown = &accepted, nil, ""
 		if a.MCP != nil {
 			return a.checkTools(*p)
 		}

@@ -116,7 +116,7 @@ func (s *Set) Run(ctx context.Context) {
 		}
 	}
 	for sleep(ctx, pollEvery) {
-		s.poll(ctx)
+		s.Poll(ctx)
 	}
 }
 
@@ -149,9 +149,9 @@ func (a *Agent) await(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// poll takes up what commands and other replicas did to the pins. A failure is
+// Poll takes up what commands and other replicas did to the pins. A failure is
 // left to the next round: no call passes while the store is down.
-func (s *Set) poll(ctx context.Context) {
+func (s *Set) Poll(ctx context.Context) {
 	docs, _ := s.store.Docs(ctx, store.DocFilter{Kind: pinKind, Group: changedGroup, KeysOnly: true})
 	for _, doc := range docs {
 		if a := s.Get(pinnedName(doc.Key)); a != nil && a.pinKey == doc.Key && a.state.Load().pin.version != doc.Version {

@@ -30,6 +30,9 @@ type Status struct {
 	Proposed string              `json:"held,omitempty"` // the digest of the card that waits
 	Changes  []cardverify.Change `json:"changes,omitempty"`
 	Checked  time.Time           `json:"checked,omitzero"`
+
+	AcceptedBy string `json:"accepted_by,omitempty"` // who put the card in force, if it took an operator
+	Obstacle   string `json:"obstacle,omitempty"`    // why Accept would refuse the card that waits
 }
 
 type attempt struct {
@@ -39,11 +42,12 @@ type attempt struct {
 
 // A state is replaced whole, so that a call sees one card throughout.
 type state struct {
-	pin     pin
-	card    *Card
-	changes []cardverify.Change
-	problem error // why the accepted card is not in force, or the proposed one cannot be
-	fetch   attempt
+	pin      pin
+	card     *Card
+	changes  []cardverify.Change
+	problem  error // why the accepted card is not in force
+	obstacle error // why the proposed one cannot be
+	fetch    attempt
 }
 
 // Status reports on the card.
@@ -53,16 +57,19 @@ func (a *Agent) Status() Status {
 	}
 	s := a.state.Load()
 	status := Status{State: Verified, Changes: s.changes, Checked: s.fetch.at}
-	if err := cmp.Or(s.fetch.err, s.problem); err != nil {
+	if err := cmp.Or(s.fetch.err, s.problem, s.obstacle); err != nil {
 		status.State, status.Cause = Stale, a.WithFile(err.Error())
 	}
 	if s.pin.Proposed != nil {
 		status.State, status.Proposed = Proposed, s.pin.Proposed.Digest
 	}
+	if s.obstacle != nil {
+		status.Obstacle = a.WithFile(s.obstacle.Error())
+	}
 	if s.card == nil {
 		status.State, status.Cause = Unverified, cmp.Or(status.Cause, "the card has not been fetched yet")
 	} else {
-		status.Digest, status.Signed = s.card.Digest, s.card.source.Signature != nil
+		status.Digest, status.Signed, status.AcceptedBy = s.card.Digest, s.card.source.Signature != nil, s.pin.Accepted.AcceptedBy
 	}
 	return status
 }
@@ -120,10 +127,10 @@ func (a *Agent) stateOf(p pin) state {
 	}
 	var proposed *cardverify.Card
 	if p.Proposed != nil {
-		proposed, s.problem = a.Source.Reverify(p.Proposed.Raw, p.Proposed.Key)
-		if s.problem == nil {
+		proposed, s.obstacle = a.Source.Reverify(p.Proposed.Raw, p.Proposed.Key)
+		if s.obstacle == nil {
 			s.changes, s.problem = p.Accepted.changesTo(proposed)
-			s.problem = cmp.Or(s.problem, a.acceptable(p, proposed))
+			s.obstacle = a.acceptable(p, proposed)
 		}
 	}
 	accepted, err := a.Source.Reverify(p.Accepted.Raw, p.Accepted.Key)

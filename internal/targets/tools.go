@@ -130,10 +130,10 @@ func (a *Agent) toolsState(p pin) state {
 	}
 	if p.Proposed != nil {
 		proposed, err := p.Proposed.definitions()
-		if err != nil {
-			s.problem = err
+		if err == nil {
+			_, err = a.newServerCard(p, proposed)
 		}
-		s.changes = diffDefinitions(accepted, proposed)
+		s.changes, s.obstacle = diffDefinitions(accepted, proposed), err
 	}
 	return s
 }
