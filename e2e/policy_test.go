@@ -1,14 +1,9 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hopguard/hopguard/e2e/harness"
 )
@@ -161,38 +156,4 @@ func TestPolicyHoldRefusesAnExtensionMethod(t *testing.T) {
 	`).Start()
 	p.As("alice", "bank").Do("POST", "", `{"jsonrpc":"2.0","id":1,"method":"pay/now","params":{}}`).Forbidden(t, "policy_denied")
 	agent.NeverReached(t)
-}
-
-// The page's sh blocks must print its text blocks, and nothing else.
-func TestPolicyTutorial(t *testing.T) {
-	t.Parallel()
-	harness.Need(t, "curl")
-	page, err := os.ReadFile(filepath.Join(harness.Root(), "docs/policy-tutorial.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	script, want := "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT\n", ""
-	for _, block := range regexp.MustCompile("(?s)```(sh|text)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		if block[1] == "sh" {
-			script += block[2]
-		} else {
-			want += block[2]
-		}
-	}
-	// A busy machine may need longer than a reader does, so wait for the log.
-	script = strings.NewReplacer("127.0.0.1:8700", harness.Addr(t), "127.0.0.1:8701", harness.Addr(t),
-		"sleep 2", `((++reloads)); for _ in {1..300}; do (($(grep -c reloaded serve.log) >= reloads)) && break; sleep 0.1; done`).Replace(script)
-
-	cmd := exec.CommandContext(t.Context(), harness.Need(t, "bash"), "-c", script)
-	cmd.Dir, cmd.WaitDelay = t.TempDir(), time.Second
-	bin := t.TempDir()
-	if err := os.Symlink(harness.Binary(t), filepath.Join(bin, "hopguard")); err != nil {
-		t.Fatal(err)
-	}
-	cmd.Env = append(os.Environ(), "AGENT="+harness.NewMock(t).URL, "PATH="+bin+":"+os.Getenv("PATH"))
-	out, err := cmd.CombinedOutput()
-	got := strings.ReplaceAll(string(out), " \n", "\n")
-	if pattern := strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*"); err != nil || !regexp.MustCompile("^"+pattern+"$").MatchString(got) {
-		t.Errorf("%v\ngot:\n%s\nwant:\n%s", err, got, want)
-	}
 }

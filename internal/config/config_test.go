@@ -211,7 +211,7 @@ func TestExamples(t *testing.T) {
 		return string(text)
 	}
 	examples := map[string]string{}
-	for _, path := range []string{"examples/config/minimal.yaml", "examples/config/company.yaml", "examples/config/replicas.yaml", "packaging/hopguard.yaml"} {
+	for _, path := range []string{"examples/config/minimal.yaml", "examples/config/company.yaml", "examples/config/replicas.yaml", "examples/python/hopguard.yaml", "packaging/hopguard.yaml"} {
 		examples[path] = read(path)
 	}
 	for _, path := range []string{"examples/kubernetes/sidecar.yaml", "examples/kubernetes/gateway.yaml"} {
