@@ -88,17 +88,10 @@ func NewUpstream(c *config.Agent, limits config.Limits, cardCredentials func(con
 		return nil, err
 	}
 	idle := new(idleLimit)
-	http1Pool := func() *pool {
-		p := newPool(tlsConfig, limits, idle)
-		p.transport.Protocols.SetHTTP1(true)
-		return p
-	}
 	// Cards have a pool of their own. Its connection is left idle, which shows how long the agent keeps one.
-	web, streams, cards := http1Pool(), http1Pool(), http1Pool()
-	// A stream's connection writes once and reads little, but keeps its buffers for hours.
-	streams.transport.WriteBufferSize, streams.transport.ReadBufferSize = 256, 1<<10
-	grpc := newPool(tlsConfig, limits, idle)
-	grpc.transport.Protocols.SetUnencryptedHTTP2(true)
+	web, streams, cards := newPool(tlsConfig, limits, idle), newPool(tlsConfig, limits, idle), newPool(tlsConfig, limits, idle)
+	streams.http1.readBuffer = 1 << 10 // a stream reads little at a time, but keeps its buffer for hours
+	grpc := &pool{http2: newHTTP2Pool(tlsConfig, limits)}
 
 	options := cardverify.Options{
 		Transport: cards, AllowHTTP: c.AllowHTTP, PublicURL: c.PublicURL, MaxSize: limits.Card,

@@ -3,7 +3,6 @@ package targets
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -56,7 +55,7 @@ func keepBody(req *http.Request) (*keptBody, error) {
 	}
 	if err != nil {
 		b.release()
-		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+		return nil, notSent(err)
 	}
 	return b, nil
 }

@@ -1,8 +1,6 @@
 package targets
 
 import (
-	"context"
-	"net"
 	"sync/atomic"
 	"time"
 )
@@ -35,7 +33,7 @@ func (l *idleLimit) openAfter(idle time.Duration) {
 	}
 }
 
-// closedAfter notes that an idle connection ended, whichever side closed it.
+// closedAfter notes that the target closed an idle connection, which was last seen open after this long.
 func (l *idleLimit) closedAfter(idle time.Duration) { l.lasts.Store(int64(idle)) }
 
 // failedAfter notes that a request failed on a connection that had been idle
@@ -44,61 +42,4 @@ func (l *idleLimit) failedAfter(idle time.Duration) {
 	if int64(idle) < l.lasts.Load() {
 		l.lasts.Store(int64(idle))
 	}
-}
-
-// watch returns a dial function whose connections report to l.
-func (l *idleLimit) watch(dialer *net.Dialer) func(ctx context.Context, network, address string) (net.Conn, error) {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dialer.DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return &watchedConn{Conn: conn, limit: l}, nil
-	}
-}
-
-// A watchedConn counts what is written to it, and tells its limit how long it stays idle.
-type watchedConn struct {
-	net.Conn
-	limit   *idleLimit
-	written atomic.Int64
-	lastUse atomic.Pointer[connUse]
-}
-
-// A connUse is one request's use of a connection. Each request has its own,
-// because net/http may report the end of one after the next has begun.
-type connUse struct {
-	ended atomic.Pointer[time.Time]
-}
-
-func (u *connUse) end() { u.ended.Store(new(time.Now())) }
-
-// idleFor returns false if there was no use, or it has not ended.
-func (u *connUse) idleFor() (time.Duration, bool) {
-	if u == nil || u.ended.Load() == nil {
-		return 0, false
-	}
-	return time.Since(*u.ended.Load()), true
-}
-
-// take begins a request's use of c.
-func (c *watchedConn) take() *connUse {
-	use := new(connUse)
-	if idle, ok := c.lastUse.Swap(use).idleFor(); ok {
-		c.limit.openAfter(idle)
-	}
-	return use
-}
-
-func (c *watchedConn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
-	c.written.Add(int64(n))
-	return n, err
-}
-
-func (c *watchedConn) Close() error {
-	if idle, ok := c.lastUse.Swap(nil).idleFor(); ok {
-		c.limit.closedAfter(idle)
-	}
-	return c.Conn.Close()
 }

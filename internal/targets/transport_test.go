@@ -26,8 +26,7 @@ func testEndpoint(t *testing.T, server *httptest.Server, query string) endpoint 
 		tlsConfig.RootCAs = server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
 	}
 	p := newPool(tlsConfig, config.DefaultLimits(), new(idleLimit))
-	p.transport.Protocols.SetHTTP1(true)
-	t.Cleanup(p.transport.CloseIdleConnections)
+	t.Cleanup(p.http2.transport.CloseIdleConnections)
 	t.Cleanup(server.Close)
 	return endpoint{p, query}
 }
@@ -61,12 +60,11 @@ func TestErrNotSentOnlyWhenCertain(t *testing.T) {
 			server.StartTLS()
 		}
 		e := testEndpoint(t, server, "")
-		e.pool.idle.closedAfter(time.Hour)
+		e.pool.http1.limit.closedAfter(time.Hour)
 		must(post(t, e, server.URL, "hi")) // leaves a connection to reuse
 		if _, err := post(t, e, server.URL+"/crash", "pay"); err == nil || errors.Is(err, ErrNotSent) || got.Load() != 1 {
 			t.Errorf("%s: the agent got the message %d times, and the error is %v", protocol, got.Load(), err)
 		}
-		e.pool.transport.CloseIdleConnections()
 		if protocol != "http" {
 			untrusting := newPool(new(tls.Config), config.DefaultLimits(), new(idleLimit))
 			if _, err := post(t, untrusting, server.URL, "pay"); !errors.Is(err, ErrNotSent) {
@@ -97,13 +95,13 @@ func TestConnectionIsUsedOnlyWellBeforeItsEnd(t *testing.T) {
 		if second == first || !strings.HasSuffix(second, fmt.Sprint(" ", len(large))) {
 			t.Errorf("with no connection known to last, the agent saw %s and then %s", first, second)
 		}
-		e.pool.idle.closedAfter(time.Hour)
+		e.pool.http1.limit.closedAfter(time.Hour)
 		time.Sleep(4 * alwaysFresh)
 		if third := must(post(t, e, server.URL, large)); third != second {
 			t.Errorf("with connections known to last, the agent saw %s and then %s", second, third)
 		}
 		server.CloseClientConnections()
-		for deadline := time.Now().Add(30 * time.Second); e.pool.idle.allows(time.Minute); time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(30 * time.Second); e.pool.http1.limit.allows(time.Minute); time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
 				t.Fatal("the agent's close of an idle connection taught nothing")
 			}
