@@ -14,7 +14,7 @@ import (
 
 // adoptOlderTasks gives a caller the tasks from before hopguard was installed that it is the first
 // to name, so that observing breaks no work that is under way. It returns the call's facts as they then are.
-func (p *Proxy) adoptOlderTasks(ctx context.Context, t trail, f loaded, request call.Request) (loaded, error) {
+func (p *Proxy) adoptOlderTasks(ctx context.Context, t *trail, f *loaded, request call.Request) (*loaded, error) {
 	lister, ok := request.(call.Lister)
 	ids := f.owner.Adoptable(f.names, f.Facts)
 	if !ok || len(ids) == 0 {
@@ -24,7 +24,7 @@ func (p *Proxy) adoptOlderTasks(ctx context.Context, t trail, f loaded, request 
 		if approvals.IsID(id) { // it is not this owner's hold, and the agent has never heard of it
 			return f, call.ErrNoTask
 		}
-		if err := p.adopt(ctx, t, lister, id); err != nil {
+		if err := p.adopt(ctx, *t, lister, id); err != nil {
 			return f, err
 		}
 	}
@@ -41,21 +41,21 @@ func (p *Proxy) adopt(ctx context.Context, t trail, lister call.Lister, id strin
 		return err
 	}
 	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
-	t.verdict, err = p.waive(ctx, t, facts, err)
+	t.verdict, err = p.waive(ctx, &t, facts, err)
 	if err != nil {
 		return err
 	}
 	t.verdict.would = ruling{} // the caller's own call says that
-	pm, err := p.commit(ctx, t, facts)
+	pm, err := p.commit(ctx, &t, facts)
 	if err != nil {
 		return err
 	}
-	result := forwarded(t)
+	result := forwarded(&t)
 	result.task = id
 	row, err := p.claimOlder(ctx, pm, lister, id)
 	if err != nil {
 		r := call.AsRefusal(err)
-		return errors.Join(r, p.recordRefusal(ctx, t, result.refused(r, max(r.Status, http.StatusNotFound))))
+		return errors.Join(r, p.recordRefusal(ctx, &t, result.refused(r, max(r.Status, http.StatusNotFound))))
 	}
 	result.status, result.context, result.state = http.StatusOK, row.Context, row.State
 	result.detail = "hopguard gave this caller a task from before it was installed"

@@ -17,7 +17,7 @@ func (p *Proxy) digest(to target, action call.Action) string {
 }
 
 // capture returns the request, if it is to be kept with its record.
-func (t trail) capture() *store.Capture {
+func (t *trail) capture() *store.Capture {
 	if t.digest == "" || !t.target.Capture {
 		return nil
 	}

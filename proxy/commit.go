@@ -16,13 +16,13 @@ import (
 
 // A permit says that a call has passed every check and is on disk. Only this file makes one.
 type permit struct {
-	trail
-	facts  loaded
+	*trail
+	facts  *loaded
 	handle string // the agent's way back into the chain; "" if it has no authority
 }
 
 // commit stores the call's record, and all that the target's own calls will be judged by.
-func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) {
+func (p *Proxy) commit(ctx context.Context, t *trail, f *loaded) (*permit, error) {
 	change, handle := p.effects(t, f)
 	change.Record, change.Capture = t.record(forwarded(t)), t.capture()
 	if err := p.storeCall(ctx, t, f.Facts, change); err != nil {
@@ -37,7 +37,7 @@ func (p *Proxy) commit(ctx context.Context, t trail, f loaded) (*permit, error) 
 }
 
 // storeCall stores what effects returned. The record of a call that spends goes with its charge, and comes last.
-func (p *Proxy) storeCall(ctx context.Context, t trail, facts *call.Facts, change store.Change) error {
+func (p *Proxy) storeCall(ctx context.Context, t *trail, facts *call.Facts, change store.Change) error {
 	if !t.verdict.use.Reserves() {
 		return p.store(ctx, facts, change)
 	}
@@ -54,15 +54,15 @@ func (p *Proxy) storeCall(ctx context.Context, t trail, facts *call.Facts, chang
 }
 
 // endUse frees the checkout of a call that is over. Unless its target may have acted, it also gives back what the call was charged.
-func (p *Proxy) endUse(ctx context.Context, t trail, mayHaveActed bool) {
+func (p *Proxy) endUse(ctx context.Context, t *trail, mayHaveActed bool) {
 	if err := p.commerce.End(context.WithoutCancel(ctx), t.verdict.use, t.id, mayHaveActed); err != nil {
 		p.Log.Warn("a call's mandate may stay charged, or its checkout busy", "call", t.id, "error", err)
 	}
 }
 
 // effects returns what an allowed call changes before it is sent, and the handle for its target.
-func (p *Proxy) effects(t trail, f loaded) (change store.Change, handle string) {
-	c, v, effect := t.caller, t.verdict, t.action.Effect
+func (p *Proxy) effects(t *trail, f *loaded) (change store.Change, handle string) {
+	c, v, effect := t.caller, &t.verdict, t.action.Effect
 	if effect.Acts() {
 		// A context that is in use must not be pruned, and with it its taint.
 		if v.Task.Context != "" && p.Config.Audit.Retention > 0 {

@@ -57,8 +57,8 @@ func (p *Proxy) serveFrontEnd(w http.ResponseWriter, r *http.Request, t *trail, 
 	defer p.leave(t.slot)
 	if err != nil {
 		refusal := call.AsRefusal(err)
-		_ = p.recordRefusal(r.Context(), *t, outcome{}.refused(refusal, refusal.Status)) // it is refused all the same
-		maps.Copy(w.Header(), p.refusalHeaders(*t, r, refusal))
+		_ = p.recordRefusal(r.Context(), t, outcome{}.refused(refusal, refusal.Status)) // it is refused all the same
+		maps.Copy(w.Header(), p.refusalHeaders(t, r, refusal))
 		confirm.Refuse(w, refusal)
 	}
 }

@@ -58,12 +58,12 @@ type verdict struct {
 }
 
 // held reports whether the call must wait for a person, or is about a request that had to.
-func (v verdict) held() bool {
+func (v *verdict) held() bool {
 	return v.hold != nil || v.overLimit || !v.continues && len(v.match.Earlier)+len(v.decision.Hold)+len(v.decision.Confirm) > 0
 }
 
 // decide runs every check. It reads only what was loaded, and writes nothing.
-func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.Action, f loaded) (v verdict, err error) {
+func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.Action, f *loaded) (v verdict, err error) {
 	c := f.caller
 	if p.revoked(chainOf(c), c.Origin) {
 		return v, call.ErrRevoked
@@ -120,10 +120,10 @@ func (s standard) meetsCard(c call.Caller, to target, tool string, scopes tokens
 }
 
 // applyRules is the end of decide: Rego, the limit on messages, the card's demands, and what the call spends.
-func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action call.Action, v verdict, f loaded) (_ verdict, err error) {
+func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action call.Action, v verdict, f *loaded) (_ verdict, err error) {
 	c := f.caller
 	v.policy, v.claims = by.rules.Digest(), by.rules.Claims(c.Origin.Claims)
-	if in := policyInput(c, to, action, v); c.Alone { // rules about users have nobody to judge
+	if in := policyInput(c, to, action, &v); c.Alone { // rules about users have nobody to judge
 		v.decision, err = by.rules.DecideWithout(ctx, in, unknownOfUser...)
 	} else {
 		v.decision, err = by.rules.Decide(ctx, in)
@@ -133,7 +133,7 @@ func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action c
 	}
 	dropped := authority.Dropped(v.Task, f.Facts).Union(tokens.NewScopes(v.decision.DropScopes...))
 	v.grant = v.grant.Narrow(v.grant.Scopes().Without(dropped), v.grant.Expiry())
-	if err := cmp.Or(p.enforce(by, c, to, action, v, dropped, f.Messages), v.cannotSpend); err != nil {
+	if err := cmp.Or(p.enforce(by, c, to, action, &v, dropped, f.Messages), v.cannotSpend); err != nil {
 		return v, err
 	}
 	// An earlier hold still holds the call: it may be this very payment, made or denied without the mandate.
@@ -144,7 +144,7 @@ func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action c
 }
 
 // enforce turns what Rego said, the limit on messages and the card's demands into a refusal.
-func (p *Proxy) enforce(by standard, c call.Caller, to target, action call.Action, v verdict, dropped tokens.Scopes, messages int) error {
+func (p *Proxy) enforce(by standard, c call.Caller, to target, action call.Action, v *verdict, dropped tokens.Scopes, messages int) error {
 	if why := v.decision.Delegation; len(why) > 0 {
 		return call.Refuse(call.DelegationDenied, strings.Join(why, "; "))
 	}
@@ -192,7 +192,7 @@ func (p *Proxy) settleChain(id string, c call.Caller, effect call.Effect, task c
 }
 
 // attempt describes a request that acts, as it is compared with its owner's holds.
-func (p *Proxy) attempt(action call.Action, task call.Task, f loaded) approvals.Attempt {
+func (p *Proxy) attempt(action call.Action, task call.Task, f *loaded) approvals.Attempt {
 	a := approvals.Attempt{Owner: f.owner.Key, Tool: action.Tool, Context: task.Context}
 	if ticket := f.caller.Ticket; ticket != nil {
 		a.Conversation = ticket.Conversation
@@ -205,7 +205,7 @@ func (p *Proxy) attempt(action call.Action, task call.Task, f loaded) approvals.
 	return a
 }
 
-func policyInput(c call.Caller, to target, action call.Action, v verdict) *policy.Input {
+func policyInput(c call.Caller, to target, action call.Action, v *verdict) *policy.Input {
 	in := &policy.Input{
 		Protocol:  action.Protocol,
 		Operation: action.Operation,

@@ -10,7 +10,7 @@ import (
 
 // tryDraft returns the ruling of `draft_policies` on a call, if it differs from that of the policy in
 // force. refusal is what decide returned. The result is only recorded, so the draft cannot change the call.
-func (p *Proxy) tryDraft(ctx context.Context, t trail, f loaded, refusal error) ruling {
+func (p *Proxy) tryDraft(ctx context.Context, t *trail, f *loaded, refusal error) ruling {
 	draft := p.Draft()
 	if draft == nil || !t.verdict.reachedRules {
 		return ruling{}
@@ -27,7 +27,7 @@ func (p *Proxy) tryDraft(ctx context.Context, t trail, f loaded, refusal error) 
 		}
 		return ruling{}
 	}
-	if r := rulingOf(drafted, err); r.decision != rulingOf(t.verdict, refusal).decision {
+	if r := rulingOf(&drafted, err); r.decision != rulingOf(&t.verdict, refusal).decision {
 		return r
 	}
 	return ruling{}

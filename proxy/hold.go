@@ -31,14 +31,14 @@ const (
 var errNowATask = errors.New("the hold is now a task")
 
 // hold answers a call with how its hold stands, or with what came of it.
-func (p *Proxy) hold(ctx context.Context, t trail, f loaded, request call.Request, a *answer) (outcome, error) {
-	h, err := p.holdFor(ctx, t, f, request)
+func (p *Proxy) hold(ctx context.Context, t trail, f *loaded, request call.Request, a *answer) (outcome, error) {
+	h, err := p.holdFor(ctx, &t, f, request)
 	if err != nil {
 		return outcome{}, err
 	}
 	t.slot.GiveRequestMemory()
-	result, repeat := heldOutcome(t, h), t.verdict.match.Repeats != nil && h.State != call.HoldPending
-	h, err = p.await(ctx, t, h, a)
+	result, repeat := heldOutcome(&t, h), t.verdict.match.Repeats != nil && h.State != call.HoldPending
+	h, err = p.await(ctx, &t, h, a)
 	if err != nil {
 		return result, err
 	}
@@ -54,7 +54,7 @@ func (p *Proxy) hold(ctx context.Context, t trail, f loaded, request call.Reques
 	case answer != nil && answer.Stored != nil:
 		result, err = p.collect(ctx, t, f, request, a, answer, repeat)
 	default:
-		result, err = p.answerHeld(ctx, t, f, a)
+		result, err = p.answerHeld(ctx, &t, f, a)
 	}
 	if err != nil || ctx.Err() != nil { // a caller that has left has not been told
 		return result, err
@@ -63,7 +63,7 @@ func (p *Proxy) hold(ctx context.Context, t trail, f loaded, request call.Reques
 }
 
 // holdFor returns the hold that answers for a call: a new one, or the one that it names or repeats.
-func (p *Proxy) holdFor(ctx context.Context, t trail, f loaded, request call.Request) (*approvals.Hold, error) {
+func (p *Proxy) holdFor(ctx context.Context, t *trail, f *loaded, request call.Request) (*approvals.Hold, error) {
 	h := t.verdict.hold
 	switch effect := t.action.Effect; {
 	case h == nil:
@@ -88,7 +88,7 @@ func (p *Proxy) holdFor(ctx context.Context, t trail, f loaded, request call.Req
 	return supplied, err
 }
 
-func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Request) (*approvals.Hold, error) {
+func (p *Proxy) openHold(ctx context.Context, t *trail, f *loaded, request call.Request) (*approvals.Hold, error) {
 	c, v := t.caller, t.verdict
 	attempt := p.attempt(t.action, v.Task, f)
 	unknown, _ := taint.TargetLabels(v.targets)
@@ -131,7 +131,7 @@ func (p *Proxy) openHold(ctx context.Context, t trail, f loaded, request call.Re
 }
 
 // senderOf returns what it takes to send a request later, in its caller's name.
-func (p *Proxy) senderOf(t trail) approvals.Sender {
+func (p *Proxy) senderOf(t *trail) approvals.Sender {
 	c := t.caller
 	sender := approvals.Sender{Shown: c.Shown, Ticket: c.Ticket, Subject: c.Subject, Origin: c.Origin, Scopes: t.verdict.grant.Scopes().List(), Headers: http.Header{}}
 	if !p.keepsToken {
@@ -147,7 +147,7 @@ func (p *Proxy) senderOf(t trail) approvals.Sender {
 }
 
 // tokenUntil returns when the token that the target's credential needs expires, or zero if it needs none.
-func tokenUntil(t trail) time.Time {
+func tokenUntil(t *trail) time.Time {
 	if !needsUsersToken(t.target.Agent.Agent) {
 		return time.Time{}
 	}
@@ -164,7 +164,7 @@ func (p *Proxy) notify(h approvals.Hold) {
 
 // await keeps a call open while there is a reason to: a message for approvals.wait, a
 // subscription until there is news, and any call for the answer to an approved request.
-func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer) (*approvals.Hold, error) {
+func (p *Proxy) await(ctx context.Context, t *trail, h *approvals.Hold, a *answer) (*approvals.Hold, error) {
 	can := t.action.Patience
 	decision, answer := t.time, t.time.Add(cmp.Or(can.Answer, patience))
 	showsLink := can.ShowsLink && h.State == call.HoldPending && h.AsksUser()
@@ -223,7 +223,7 @@ func (p *Proxy) await(ctx context.Context, t trail, h *approvals.Hold, a *answer
 }
 
 // heldOutcome is that of a call which hopguard answers for a hold.
-func heldOutcome(t trail, h *approvals.Hold) outcome {
+func heldOutcome(t *trail, h *approvals.Hold) outcome {
 	o := outcome{decision: audit.Allow, hold: h}
 	if t.action.Effect == call.Works {
 		o.decision, o.reason, o.detail = audit.Hold, call.ApprovalRequired, strings.Join(h.Reasons, "; ")
@@ -234,7 +234,7 @@ func heldOutcome(t trail, h *approvals.Hold) outcome {
 const notPassedOn = "The message that you have just sent was not passed on."
 
 // answerHeld speaks for the hold, since its target has said nothing.
-func (p *Proxy) answerHeld(ctx context.Context, t trail, f loaded, a *answer) (outcome, error) {
+func (p *Proxy) answerHeld(ctx context.Context, t *trail, f *loaded, a *answer) (outcome, error) {
 	h := t.verdict.hold
 	result := heldOutcome(t, h)
 	result.status, result.state = http.StatusOK, string(h.State)
@@ -250,7 +250,7 @@ func (p *Proxy) answerHeld(ctx context.Context, t trail, f loaded, a *answer) (o
 }
 
 // collect passes on the answer that a hold has kept, as if the target had just given it.
-func (p *Proxy) collect(ctx context.Context, t trail, f loaded, request call.Request, a *answer, kept *approvals.Answer, repeat bool) (outcome, error) {
+func (p *Proxy) collect(ctx context.Context, t trail, f *loaded, request call.Request, a *answer, kept *approvals.Answer, repeat bool) (outcome, error) {
 	h := t.verdict.hold
 	if p.revoked(t.verdict.chain, t.caller.Origin) && !t.verdict.closed {
 		return outcome{}, call.ErrRevoked
@@ -264,8 +264,8 @@ func (p *Proxy) collect(ctx context.Context, t trail, f loaded, request call.Req
 	}
 	madeTask := t.verdict.Task.ID == "" // else the caller has named the task by its own id
 	t.verdict.Task = kept.Task
-	s := p.newPassage(&permit{trail: t, facts: f}, a)
-	s.outcome, s.status, s.stored = heldOutcome(t, h), http.StatusOK, true
+	s := p.newPassage(&permit{trail: &t, facts: f}, a)
+	s.outcome, s.status, s.stored = heldOutcome(&t, h), http.StatusOK, true
 	if madeTask && h.Task != "" {
 		s.addAlias(h.Task, h.ID)
 	}

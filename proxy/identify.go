@@ -31,7 +31,7 @@ func (p *Proxy) identify(r *http.Request, in arrival, to target, action call.Act
 }
 
 // whoWasLost returns as much as can be known of a caller that has named no target, for the record of its refusal.
-func (p *Proxy) whoWasLost(ctx context.Context, r *http.Request, t trail) call.Caller {
+func (p *Proxy) whoWasLost(ctx context.Context, r *http.Request, t *trail) call.Caller {
 	c, err := p.identify(r, t.arrival, target{}, call.Action{})
 	if err != nil || c.Ticket == nil {
 		return c

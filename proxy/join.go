@@ -16,7 +16,7 @@ import (
 func unsettled(c call.Caller, action call.Action) bool { return action.Join.InBody && c.Agent != nil }
 
 // enter lets a call in against its share. One that is unsettled pays in join, or all of an agent's users would share one rate.
-func (p *Proxy) enter(r *http.Request, t trail) (*limits.Slot, error) {
+func (p *Proxy) enter(r *http.Request, t *trail) (*limits.Slot, error) {
 	if unsettled(t.caller, t.action) {
 		return p.limits.EnterUnpaid(p.key("reading", t.caller.Name())), nil
 	}
@@ -24,7 +24,7 @@ func (p *Proxy) enter(r *http.Request, t trail) (*limits.Slot, error) {
 }
 
 // join returns the caller with the chain that its request names.
-func (p *Proxy) join(ctx context.Context, t trail) (call.Caller, error) {
+func (p *Proxy) join(ctx context.Context, t *trail) (call.Caller, error) {
 	c, join := t.caller, t.action.Join
 	if !unsettled(c, t.action) && len(join.Handles) == 0 {
 		return c, nil
@@ -49,7 +49,7 @@ func (p *Proxy) join(ctx context.Context, t trail) (call.Caller, error) {
 
 // loadOrAlone is load, but a request that needs no chain outlives the one that its baggage names.
 // Refused, it could cost an agent the session that all its users share.
-func (p *Proxy) loadOrAlone(ctx context.Context, t trail) (loaded, error) {
+func (p *Proxy) loadOrAlone(ctx context.Context, t *trail) (*loaded, error) {
 	facts, err := p.load(ctx, t.caller, t.target, t.action)
 	r, _ := errors.AsType[call.Refusal](err)
 	byToken := t.caller.Token != nil && t.caller.Token.Hop != nil

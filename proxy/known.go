@@ -12,7 +12,7 @@ import (
 // This file has the steps that let a tainted tool call pass on known targets. internal/taint says which are known.
 
 // judgeTargets says of each target how it is known. Most calls need no look at what people have chosen to remember.
-func (p *Proxy) judgeTargets(ctx context.Context, f loaded) ([]call.Target, error) {
+func (p *Proxy) judgeTargets(ctx context.Context, f *loaded) ([]call.Target, error) {
 	judged := p.known.Judge(f.caller, f.targets, f.values, f.Facts)
 	if len(taint.Unknown(judged)) == 0 {
 		return judged, nil
@@ -23,7 +23,7 @@ func (p *Proxy) judgeTargets(ctx context.Context, f loaded) ([]call.Target, erro
 
 // overUnconfirmed counts a call that would pass only because its targets are known, and reports whether
 // it is one too many. A steered agent could otherwise pay a known account, or mail a colleague, without end.
-func (p *Proxy) overUnconfirmed(ctx context.Context, t trail, f loaded) (bool, error) {
+func (p *Proxy) overUnconfirmed(ctx context.Context, t *trail, f *loaded) (bool, error) {
 	limit, period := p.Config.Limits.UnconfirmedPer()
 	if v := t.verdict; len(v.decision.Unconfirmed) == 0 || v.held() || v.continues || limit == 0 {
 		return false, nil
@@ -37,7 +37,7 @@ func (p *Proxy) overUnconfirmed(ctx context.Context, t trail, f loaded) (bool, e
 }
 
 // holdReasons lists why a call waits for a person.
-func (v verdict) holdReasons() []string {
+func (v *verdict) holdReasons() []string {
 	reasons := slices.Concat(v.decision.Hold, v.decision.Confirm)
 	if v.overLimit {
 		reasons = append(reasons, "its targets are known, but too many such calls have passed with no person (limits.unconfirmed)")
@@ -46,7 +46,7 @@ func (v verdict) holdReasons() []string {
 }
 
 // keepWords returns the marks that keep a message which starts a chain, for the tool calls that it leads to.
-func (p *Proxy) keepWords(t trail, f loaded) []call.Mark {
+func (p *Proxy) keepWords(t *trail, f *loaded) []call.Mark {
 	if !p.known.Judges() || t.action.Effect != call.Works || !t.target.Delegates() {
 		return nil
 	}

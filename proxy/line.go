@@ -81,7 +81,7 @@ func (p *Proxy) openLine(caller context.Context, pm *permit, names call.Names, c
 }
 
 // watch calls stop when the caller's token expires or its authority is revoked, even if the target is silent.
-func (p *Proxy) watch(t trail, stop context.CancelCauseFunc) (forget func()) {
+func (p *Proxy) watch(t *trail, stop context.CancelCauseFunc) (forget func()) {
 	chain, from := t.verdict.chain, t.caller.Origin
 	from.Token, from.Claims, from.Asked = "", nil, "" // a stream may stay open for hours, beside thousands of others
 	unfollow := p.Revocations.Follow(func() {

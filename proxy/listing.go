@@ -22,7 +22,7 @@ func (pm *permit) mayCall(tool string) bool {
 		unknown = unknownOfUser
 	}
 	offered := c.Grant.Scopes().Intersect(p.Agents.Wanted(to.Agent, tool))
-	in := policyInput(c, to, mcp.Use(tool), verdict{offered: offered.List()})
+	in := policyInput(c, to, mcp.Use(tool), &verdict{offered: offered.List()})
 	var err error
 	by := standard{rules: p.Policy()}
 	if to.Observed() {

@@ -34,8 +34,8 @@ type loaded struct {
 
 // load reads the facts about a call. That is one trip to the store, unless the
 // call has to do with a hold, a mandate, a checkout or a new target, or shows a handle from an earlier turn.
-func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.Action) (f loaded, err error) {
-	f = loaded{Facts: call.NewFacts(call.NewHolder(time.Now())), caller: c, owner: ownership.Of(c, to.Name, p.key)}
+func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.Action) (f *loaded, err error) {
+	f = &loaded{Facts: call.NewFacts(call.NewHolder(time.Now())), caller: c, owner: ownership.Of(c, to.Name, p.key)}
 	f.resolved, err = p.resolveHolds(ctx, f.owner.Key, action)
 	if err != nil {
 		return f, err
@@ -80,7 +80,7 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	return f, err
 }
 
-func (p *Proxy) query(f loaded, to target, action call.Action) store.Query {
+func (p *Proxy) query(f *loaded, to target, action call.Action) store.Query {
 	c, names := f.caller, f.names
 	q := store.Query{
 		Agent: to.Name, Owner: f.owner.Key, Tasks: names.Tasks(), Context: names.Context,

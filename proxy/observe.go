@@ -13,9 +13,9 @@ import (
 // nothing is let through but by passing each check that stays in force. A request that
 // names or repeats a hold is still answered for by that hold: sent, it could be
 // carried out twice, or after a person has denied it.
-func (p *Proxy) waive(ctx context.Context, t trail, f loaded, refusal error) (verdict, error) {
+func (p *Proxy) waive(ctx context.Context, t *trail, f *loaded, refusal error) (verdict, error) {
 	v := t.verdict
-	would := rulingOf(v, refusal)
+	would := rulingOf(&v, refusal)
 	if !v.reachedRules || would.decision == audit.Allow {
 		return v, refusal
 	}

@@ -30,7 +30,7 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 	if err != nil {
 		return outcome{}, err
 	}
-	t.slot, err = p.enter(r, *t)
+	t.slot, err = p.enter(r, t)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -42,7 +42,7 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 	if err != nil {
 		return outcome{}, err
 	}
-	t.caller, err = p.join(ctx, *t)
+	t.caller, err = p.join(ctx, t)
 	if err := cmp.Or(decodeErr, err); err != nil {
 		return outcome{}, err
 	}
@@ -56,10 +56,10 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 // carryOut is the rest of the path. The request does not reach its target before pass.
 func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a *answer) (_ outcome, err error) {
 	// What does the store know? Which chain is this?
-	facts, err := p.loadOrAlone(ctx, *t)
+	facts, err := p.loadOrAlone(ctx, t)
 	t.caller = facts.caller
 	if err == nil && t.target.Observed() { // it may name a task from before hopguard was installed
-		facts, err = p.adoptOlderTasks(ctx, *t, facts, request)
+		facts, err = p.adoptOlderTasks(ctx, t, facts, request)
 	}
 	if err != nil {
 		return outcome{}, err
@@ -68,12 +68,12 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 	// Do ownership, the card and Rego allow it? This writes nothing.
 	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
 	if err == nil {
-		t.verdict.overLimit, err = p.overUnconfirmed(ctx, *t, facts)
+		t.verdict.overLimit, err = p.overUnconfirmed(ctx, t, facts)
 	}
 	// What would a draft policy say? If the target is only observed, what still stands?
-	t.verdict.draft = p.tryDraft(ctx, *t, facts, err)
+	t.verdict.draft = p.tryDraft(ctx, t, facts, err)
 	if t.target.Observed() {
-		t.verdict, err = p.waive(ctx, *t, facts, err)
+		t.verdict, err = p.waive(ctx, t, facts, err)
 	}
 	if err != nil {
 		return outcome{}, err
@@ -87,7 +87,7 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 	}
 
 	// On disk before the target sees it. This is the only way to get a permit.
-	permit, err := p.commit(ctx, *t, facts)
+	permit, err := p.commit(ctx, t, facts)
 	if err != nil {
 		return outcome{}, err
 	}

@@ -35,7 +35,7 @@ type outcome struct {
 }
 
 // forwarded returns the outcome of a call that is about to be sent.
-func forwarded(t trail) outcome {
+func forwarded(t *trail) outcome {
 	return outcome{decision: audit.Allow, task: t.verdict.Task.ID, context: t.verdict.Task.Context}
 }
 
@@ -65,7 +65,7 @@ type ruling struct {
 }
 
 // rulingOf describes a verdict, and the refusal that came with it, if any.
-func rulingOf(v verdict, refusal error) ruling {
+func rulingOf(v *verdict, refusal error) ruling {
 	switch {
 	case refusal != nil:
 		r := call.AsRefusal(refusal)
@@ -77,10 +77,10 @@ func rulingOf(v verdict, refusal error) ruling {
 }
 
 // record builds the audit record of a call from as far as it has come.
-func (t trail) record(o outcome) *audit.Record {
-	c, v := t.caller, t.verdict
+func (t *trail) record(o outcome) *audit.Record {
+	c, v := &t.caller, &t.verdict
 	r := &audit.Record{
-		Kind: t.kind, Call: t.id, Chain: cmp.Or(v.chain, chainOf(c), t.id), Parent: c.Parent, Time: t.time, Trace: t.trace,
+		Kind: t.kind, Call: t.id, Chain: cmp.Or(v.chain, chainOf(*c), t.id), Parent: c.Parent, Time: t.time, Trace: t.trace,
 		Caller: c.Name(), Path: c.Origin.Path, Agent: t.target.name(),
 		Protocol: t.action.Protocol, Binding: t.action.Binding, Operation: t.action.Operation, Tool: t.action.Tool,
 		ScopesHeld: c.Grant.Scopes().List(), ScopesOffered: v.offered, Policy: v.policy, Claims: v.claims,
@@ -127,7 +127,7 @@ func (t trail) record(o outcome) *audit.Record {
 }
 
 // subject returns whom the call was for, as far as that is known.
-func (t trail) subject() (id, issuer string) {
+func (t *trail) subject() (id, issuer string) {
 	c := t.caller
 	switch token := cmp.Or(c.Token, c.Expired); {
 	case c.Anonymous() && t.slot == nil: // a stranger who was not let in
@@ -142,7 +142,7 @@ func (t trail) subject() (id, issuer string) {
 }
 
 // recordRefusal only counts, past a rate, those that no share has paid for: they could fill the disk.
-func (p *Proxy) recordRefusal(ctx context.Context, t trail, o outcome) error {
+func (p *Proxy) recordRefusal(ctx context.Context, t *trail, o outcome) error {
 	r := t.record(o)
 	if o.failed && p.failures.Allow() {
 		p.Log.Warn("a call failed", "call", r.Call, "agent", r.Agent, "reason", r.Reason, "cause", r.Detail)

@@ -21,25 +21,25 @@ var errNotFetched = call.ErrTarget.Because(errors.New("the checkout could not be
 func (p *Proxy) sendIfUnchanged(ctx context.Context, t trail, h *approvals.Hold, kept approvals.Request, completion call.Request) (outcome, approvals.Outcome) {
 	fetched, err := p.fetchCheckout(ctx, t, completion)
 	if err != nil {
-		return p.unanswered(ctx, t, outcome{}, errNotFetched.Because(errors.Join(errNotFetched.Cause, call.AsRefusal(err).Cause)))
+		return p.unanswered(ctx, &t, outcome{}, errNotFetched.Because(errors.Join(errNotFetched.Cause, call.AsRefusal(err).Cause)))
 	}
 	// Policy judges the total that has just been stored.
 	request, facts, err := p.checkApproved(ctx, &t, h, kept.Stored)
 	switch {
 	case err != nil:
-		return p.unanswered(ctx, t, outcome{}, err)
+		return p.unanswered(ctx, &t, outcome{}, err)
 	case !t.verdict.use.Purchase.Cart.Same(fetched):
-		return p.unanswered(ctx, t, outcome{}, errNotFetched)
-	case !t.verdict.use.ChangedSince(kept.Purchase) && !needsOperator(h, t.verdict):
-		return p.sendHeld(ctx, t, facts, request)
+		return p.unanswered(ctx, &t, outcome{}, errNotFetched)
+	case !t.verdict.use.ChangedSince(kept.Purchase) && !needsOperator(h, &t.verdict):
+		return p.sendHeld(ctx, &t, facts, request)
 	}
 
 	t.verdict.replaces = h
-	next, err := p.openHold(ctx, t, facts, request)
+	next, err := p.openHold(ctx, &t, facts, request)
 	if err != nil {
-		return p.unanswered(ctx, t, outcome{}, err)
+		return p.unanswered(ctx, &t, outcome{}, err)
 	}
-	result := heldOutcome(t, next)
+	result := heldOutcome(&t, next)
 	result.status, result.state = http.StatusOK, string(next.State)
 	_ = p.Store.Commit(context.WithoutCancel(ctx), store.Change{Record: t.record(result)}) // nothing is sent, and the two holds say the same
 	detail := "The checkout changed after it was approved, so it is held anew as " + next.ID + "."
@@ -67,7 +67,7 @@ func (p *Proxy) fetchCheckout(ctx context.Context, t trail, completion call.Requ
 	if err != nil {
 		return nil, err
 	}
-	pm, err := p.commit(ctx, t, facts)
+	pm, err := p.commit(ctx, &t, facts)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (p *Proxy) fetchCheckout(ctx context.Context, t trail, completion call.Requ
 	s.keep = func(out call.Output) { _, cart = commerce.CartIn(out) }
 	result, err := s.run(ctx, get)
 	if err != nil {
-		p.unanswered(ctx, t, result, err)
+		p.unanswered(ctx, &t, result, err)
 	}
 	return cart, err
 }

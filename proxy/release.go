@@ -77,7 +77,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 
 	request, facts, err := p.checkApproved(ctx, &t, h, kept.Stored)
 	switch r := call.AsRefusal(err); {
-	case err == nil && needsOperator(h, t.verdict) && !t.verdict.use.ChangedSince(kept.Purchase):
+	case err == nil && needsOperator(h, &t.verdict) && !t.verdict.use.ChangedSince(kept.Purchase):
 		return p.holds.AskAgain(ctx, h, "Its user has confirmed it, but the policy now asks for an operator.", true)
 	case err == nil:
 	case r.Reason == call.Unavailable || r.Reason == call.CardUnverified:
@@ -87,7 +87,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 		if r.Message == authority.ErrCanceled.Message {
 			state = call.HoldCanceled
 		}
-		p.report(span, t, result)
+		p.report(span, &t, result)
 		return p.holds.Refuse(ctx, h, state, "hopguard refused it: "+r.Reason+".", t.record(result))
 	}
 
@@ -100,14 +100,14 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 	if t.verdict.use.PaysCheckout() {
 		result, settled = p.sendIfUnchanged(ctx, t, h, kept, request)
 	} else {
-		result, settled = p.sendHeld(ctx, t, facts, request)
+		result, settled = p.sendHeld(ctx, &t, facts, request)
 	}
-	p.report(span, t, result)
+	p.report(span, &t, result)
 	return p.settle(ctx, h.ID, settled)
 }
 
 // needsOperator reports whether a hold that its user confirmed is now an operator's to decide.
-func needsOperator(h *approvals.Hold, v verdict) bool { return h.ByUser && len(v.decision.Hold) > 0 }
+func needsOperator(h *approvals.Hold, v *verdict) bool { return h.ByUser && len(v.decision.Hold) > 0 }
 
 // approvedCaller returns the hold's caller, with the approval as its authority.
 func (p *Proxy) approvedCaller(h *approvals.Hold, kept approvals.Request) call.Caller {
@@ -123,7 +123,7 @@ func (p *Proxy) approvedCaller(h *approvals.Hold, kept approvals.Request) call.C
 }
 
 // checkApproved is the path from decode to decide. Scopes, `deny` and revocation may all have changed since the request was held.
-func (p *Proxy) checkApproved(ctx context.Context, t *trail, h *approvals.Hold, stored []byte) (request call.Request, facts loaded, err error) {
+func (p *Proxy) checkApproved(ctx context.Context, t *trail, h *approvals.Hold, stored []byte) (request call.Request, facts *loaded, err error) {
 	switch {
 	case t.target.Agent == nil || t.caller.Name() != h.Caller:
 		t.caller.Ticket = nil
@@ -176,7 +176,7 @@ func (p *Proxy) keepLease(ctx context.Context, id string) (stop func()) {
 }
 
 // sendHeld is the path from commit on. It returns what came of the request, for the record and for its hold.
-func (p *Proxy) sendHeld(ctx context.Context, t trail, facts loaded, request call.Request) (outcome, approvals.Outcome) {
+func (p *Proxy) sendHeld(ctx context.Context, t *trail, facts *loaded, request call.Request) (outcome, approvals.Outcome) {
 	pm, err := p.commit(ctx, t, facts)
 	if err != nil {
 		return p.unanswered(ctx, t, outcome{}, err)
@@ -203,7 +203,7 @@ func (p *Proxy) sendHeld(ctx context.Context, t trail, facts loaded, request cal
 }
 
 // unanswered records a sending that gave no usable answer. It has failed only if it is certain that nothing was done.
-func (p *Proxy) unanswered(ctx context.Context, t trail, sofar outcome, err error) (outcome, approvals.Outcome) {
+func (p *Proxy) unanswered(ctx context.Context, t *trail, sofar outcome, err error) (outcome, approvals.Outcome) {
 	r := call.AsRefusal(err)
 	result := sofar.refused(r, cmp.Or(r.Status, http.StatusBadGateway))
 	_ = p.recordRefusal(ctx, t, result) // the hold says the same

@@ -113,12 +113,12 @@ func (p *Proxy) serveExchange(w http.ResponseWriter, r *http.Request, t *trail, 
 	p.serve(r, t, a, func(ctx context.Context) (outcome, error) {
 		if refusal != nil {
 			if t.target.Agent == nil {
-				t.caller = p.whoWasLost(ctx, r, *t)
+				t.caller = p.whoWasLost(ctx, r, t)
 			}
 			return outcome{}, refusal
 		}
 		result, err := p.path(ctx, t, r, exchange, a)
-		if t.slot == nil && needsBody(*t, err) {
+		if t.slot == nil && needsBody(t, err) {
 			t.action = p.readForRefusal(r, t.caller, exchange)
 		}
 		return result, err

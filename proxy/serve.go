@@ -21,11 +21,11 @@ func (p *Proxy) serve(r *http.Request, t *trail, a *answer, path func(context.Co
 	t.trace = traceID(ctx)
 	result, err := p.recovering(ctx, t.id, path)
 	if err != nil {
-		result = p.refuse(ctx, *t, result, a, call.AsRefusal(err))
+		result = p.refuse(ctx, t, result, a, call.AsRefusal(err))
 	}
 	a.close()
 	p.leave(t.slot)
-	p.report(span, *t, result)
+	p.report(span, t, result)
 }
 
 // recovering makes a bug a refusal, so that its call still gets an outcome.
@@ -40,7 +40,7 @@ func (p *Proxy) recovering(ctx context.Context, id string, path func(context.Con
 }
 
 // refuse records why the call ends, and then tells the caller.
-func (p *Proxy) refuse(ctx context.Context, t trail, sofar outcome, a *answer, r call.Refusal) outcome {
+func (p *Proxy) refuse(ctx context.Context, t *trail, sofar outcome, a *answer, r call.Refusal) outcome {
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, http.ErrServerClosed):
 		r = call.Refuse(call.Unavailable, "hopguard is shutting down; get the task, or subscribe to it again")
@@ -58,7 +58,7 @@ func (p *Proxy) refuse(ctx context.Context, t trail, sofar outcome, a *answer, r
 	return result
 }
 
-func (p *Proxy) refusalHeaders(t trail, req *http.Request, r call.Refusal) http.Header {
+func (p *Proxy) refusalHeaders(t *trail, req *http.Request, r call.Refusal) http.Header {
 	headers := http.Header{"Hopguard-Reason": {r.Reason}}
 	switch r.Reason {
 	case call.Unauthenticated, call.InvalidToken, call.InsufficientScope:
@@ -77,7 +77,7 @@ func inWords(c call.Caller, err error) bool {
 }
 
 // needsBody reports whether a refusal that was made before the body was read depends on it for its form.
-func needsBody(t trail, err error) bool {
+func needsBody(t *trail, err error) bool {
 	if t.action.Join.InBody { // an HTTP error could cost the caller its session
 		return err != nil && !t.caller.Stranger() && call.AsRefusal(err).Status != http.StatusUnauthorized
 	}
@@ -95,7 +95,7 @@ func (p *Proxy) readForRefusal(r *http.Request, c call.Caller, exchange call.Exc
 }
 
 // challenge follows RFC 6750, and points to the RFC 9728 metadata of the URL that was called.
-func (p *Proxy) challenge(t trail, req *http.Request, r call.Refusal) string {
+func (p *Proxy) challenge(t *trail, req *http.Request, r call.Refusal) string {
 	challenge := `Bearer realm="hopguard"`
 	if r.Reason != call.Unauthenticated {
 		challenge += fmt.Sprintf(`, error=%q`, r.Reason)

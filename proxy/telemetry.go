@@ -33,7 +33,7 @@ func traceID(ctx context.Context) string {
 }
 
 // report tells the metrics and the trace of a finished call.
-func (p *Proxy) report(span trace.Span, t trail, o outcome) {
+func (p *Proxy) report(span trace.Span, t *trail, o outcome) {
 	agent, operation := t.target.name(), t.action.Operation
 	p.Metrics.Call(agent, operation, o.decision, o.reason, time.Since(t.time))
 	if tool := t.action.Tool; tool != "" && t.action.Effect == call.Works {

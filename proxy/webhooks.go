@@ -115,7 +115,7 @@ func (p *Proxy) notified(ctx context.Context, t *trail, r *http.Request, secret 
 		return outcome{}, push.ErrNoRelay.Because(errors.New("the notification is for another task than its URL"))
 	}
 
-	s, err := p.resume(ctx, *t, relay)
+	s, err := p.resume(ctx, t, relay)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -132,13 +132,13 @@ func (p *Proxy) notified(ctx context.Context, t *trail, r *http.Request, secret 
 }
 
 // resume returns the passage of the call that made a relay, as it stood when that call was forwarded.
-func (p *Proxy) resume(ctx context.Context, t trail, relay *push.Relay) (*passage, error) {
+func (p *Proxy) resume(ctx context.Context, t *trail, relay *push.Relay) (*passage, error) {
 	f := loaded{Facts: call.NewFacts(call.Key{}), caller: t.caller, reader: p.taint.Reader(t.caller), resolved: resolved{aliases: relay.Aliases}}
 	f.reader.Starters = relay.Starters
 	if err := p.loadMarks(ctx, f.Facts, append(f.reader.Holders(), relay.Task.Memory)...); err != nil {
 		return nil, err
 	}
-	s := p.newPassage(&permit{trail: t, facts: f}, nil)
+	s := p.newPassage(&permit{trail: t, facts: &f}, nil)
 	s.audience, s.relay, s.held = &webhook{ctx, s}, relay, relay.Held
 	s.follower = ownership.Follow(t.verdict.Task, call.Inert, relay.Held.Context)
 	s.addAlias(relay.Task.ID, relay.Held.Task)

@@ -58,16 +58,7 @@ func (a *Agent) MandateOf(tool string) *ToolMandate {
 }
 
 // TakesMandates reports whether it has `mandate`, or a tool that has.
-func (a *Agent) TakesMandates() bool {
-	if a.MCP != nil {
-		for _, tool := range a.MCP.Tools {
-			if tool.Mandate != nil {
-				return true
-			}
-		}
-	}
-	return a.Mandate != nil
-}
+func (a *Agent) TakesMandates() bool { return a.Mandate != nil || a.MCP != nil && a.MCP.takesMandates }
 
 // Sells reports whether it is a server with `profile: acp`.
 func (a *Agent) Sells() bool { return a.MCP != nil && a.MCP.Profile == acp.Profile }
@@ -132,6 +123,7 @@ func (c *checker) mandate(key string, audience []string) {
 }
 
 func (c *checker) toolMandate(key string, m *ToolMandate, s *Server) {
+	s.takesMandates = true
 	c.mandate(key, m.Audience)
 	switch {
 	case s.Profile != "":

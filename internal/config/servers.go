@@ -39,6 +39,8 @@ type Server struct {
 	Profile string `yaml:"profile" oneof:"acp"`
 	// The tools that are not to be treated as DefaultTool.
 	Tools map[string]*Tool `yaml:"tools"`
+	// Some tool has `mandate`.
+	takesMandates bool
 
 	Mode       string     `yaml:"mode" oneof:"enforce observe"`
 	Capture    bool       `yaml:"capture"`
