@@ -96,3 +96,11 @@ func TestReadCheckout(t *testing.T) {
 		}
 	}
 }
+
+// Spelling out each of these paths would copy a terabyte.
+func TestAHugeNameHidesNoCardNumber(t *testing.T) {
+	padding := `{"` + strings.Repeat("n", 2<<20) + `":[` + strings.Repeat("1,", 500_000) + `1]`
+	if HasCardNumber([]byte(padding+`}`)) || !HasCardNumber([]byte(padding+`,"note":"4242424242424242"}`)) {
+		t.Error("the padding changed the answer")
+	}
+}

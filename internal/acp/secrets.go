@@ -54,9 +54,13 @@ var paying = regexp.MustCompile(`(?i)token|credential|crypt|^$`)
 // minSecret is in bytes. A shorter string cannot be told from a word.
 const minSecret = 6
 
-// eachValue visits the strings and numbers in a JSON value, but not its names.
+// maxPath is in bytes. Many values under one huge name would take hours to spell out.
+const maxPath = 512
+
+// eachValue visits the strings and numbers in a JSON value, but not its names. After
+// a path that is too long it gives none, and a value with no path is never taken for harmless.
 func eachValue(value jsontext.Value, visit func(path jsontext.Pointer, text string)) {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(value))
+	decoder, tooLong := jsontext.NewDecoder(bytes.NewBuffer(value)), false
 	for {
 		parent, length := decoder.StackIndex(decoder.StackDepth())
 		token, err := decoder.ReadToken()
@@ -65,7 +69,12 @@ func eachValue(value jsontext.Value, visit func(path jsontext.Pointer, text stri
 		}
 		if kind := token.Kind(); (kind == '"' || kind == '0') && (parent != '{' || length%2 == 1) {
 			text := token.String() // the next call ends the token's life
-			visit(decoder.StackPointer(), text)
+			var path jsontext.Pointer
+			if !tooLong {
+				path = decoder.StackPointer()
+				tooLong = len(path) > maxPath
+			}
+			visit(path, text)
 		}
 	}
 }

@@ -142,8 +142,8 @@ type Page struct {
 // No method gives out a payment token. So whatever shows, logs or keeps a Body cannot leak one.
 type Body interface {
 	Content() Content
-	// Fields yields every string and number in it.
-	Fields() iter.Seq[Field]
+	// Leaves yields every name, string and number in it.
+	Leaves() iter.Seq[string]
 	// Canonical is all that the target would receive, but for the context and for
 	// what differs between two tries of one request, such as message ids.
 	Canonical() []byte
@@ -177,6 +177,3 @@ type Payment struct {
 
 // A File is a file in a message. It has a URL, or its bytes in Base64.
 type File struct{ Name, MediaType, URL, Base64 string }
-
-// A Field is one string or number of a request, and where it stands.
-type Field struct{ Path, Text string }

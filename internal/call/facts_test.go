@@ -3,6 +3,7 @@ package call_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -56,5 +57,13 @@ func TestOnlyNewMarksAreStored(t *testing.T) {
 	f.Stored(fresh)
 	if again, _ := f.Unstored(wanted); len(again) != 0 {
 		t.Errorf("after the commit, %v are left", again)
+	}
+}
+
+func TestLeavesUnderAHugeName(t *testing.T) {
+	value, size := `{"`+strings.Repeat("n", 2<<20)+`":[`+strings.Repeat("1,", 500_000)+`"x",true]}`, 0
+	call.Leaves([]byte(value), func(leaf string) bool { size += len(leaf); return true })
+	if want := 2<<20 + 500_000 + 1; size != want {
+		t.Errorf("%d bytes were yielded, and not %d", size, want)
 	}
 }

@@ -47,8 +47,8 @@ func (t *Tracker) valueKey(subject call.Key, text string) call.Key {
 // Values finds those in a request.
 func (t *Tracker) Values(subject call.Key, body call.Body) (vs Values) {
 	seen := map[string]bool{}
-	for field := range body.Fields() {
-		sanitize.Values(field.Text, func(kind, text string) {
+	for leaf := range body.Leaves() {
+		sanitize.Values(leaf, func(kind, text string) {
 			if !seen[text] && len(vs.list) <= maxRead {
 				seen[text] = true
 				vs.list = append(vs.list, value{kind, strings.Clone(text), t.valueKey(subject, text)})

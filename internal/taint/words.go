@@ -87,7 +87,7 @@ func wordsOf(content call.Content) string {
 		}
 	}
 	for _, data := range content.Data {
-		if !call.Leaves("", data, func(f call.Field) bool { return add(f.Text) }) {
+		if !call.Leaves(data, add) {
 			return cut(b.String())
 		}
 	}

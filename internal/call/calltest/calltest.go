@@ -62,8 +62,8 @@ type Text string
 func (t Text) Content() call.Content { return call.Content{Texts: []string{string(t)}} }
 
 // Fields implements call.Body.
-func (t Text) Fields() iter.Seq[call.Field] {
-	return slices.Values([]call.Field{{Path: "/text", Text: string(t)}})
+func (t Text) Leaves() iter.Seq[string] {
+	return slices.Values([]string{string(t)})
 }
 
 // Canonical implements call.Body.

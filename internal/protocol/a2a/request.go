@@ -3,7 +3,6 @@ package a2a
 import (
 	"iter"
 	"slices"
-	"strconv"
 
 	"github.com/hopguard/hopguard/internal/call"
 	"github.com/hopguard/hopguard/internal/config"
@@ -111,21 +110,19 @@ func (b body) Content() call.Content {
 	return c
 }
 
-func (b body) Fields() iter.Seq[call.Field] {
-	return func(yield func(call.Field) bool) {
-		i, more := 0, true
+func (b body) Leaves() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		more := true
+		look := func(s string) string {
+			more = more && (s == "" || yield(s))
+			return s
+		}
 		for p := range b.q.MessageParts() {
-			path := "/parts/" + strconv.Itoa(i)
-			look := func(s string) string {
-				more = more && (s == "" || yield(call.Field{Path: path, Text: s}))
-				return s
-			}
 			look(p.Text())
 			_ = p.Strings(look) // only a change can fail
-			if !more || !call.Leaves(path+"/data", p.Data(), yield) {
+			if !more || !call.Leaves(p.Data(), yield) {
 				return
 			}
-			i++
 		}
 	}
 }

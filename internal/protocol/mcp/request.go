@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -91,17 +90,14 @@ func (b body) Content() call.Content {
 	return call.Content{Arguments: jsontext.Value("{}")}
 }
 
-var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
-
-func (b body) Fields() iter.Seq[call.Field] {
-	return func(yield func(call.Field) bool) {
+func (b body) Leaves() iter.Seq[string] {
+	return func(yield func(string) bool) {
 		for argument := range b.arguments().Children() {
-			path := "/arguments/" + pointerEscapes.Replace(argument.Name())
-			more := yield(call.Field{Path: path, Text: argument.Name()})
+			more := yield(argument.Name())
 			if argument.Is('"') { // most are, and need no decoder
-				more = more && yield(call.Field{Path: path, Text: argument.Text()})
+				more = more && yield(argument.Text())
 			} else {
-				more = more && call.Leaves(path, argument.JSON(), yield)
+				more = more && call.Leaves(argument.JSON(), yield)
 			}
 			if !more {
 				return

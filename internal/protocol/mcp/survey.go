@@ -192,15 +192,15 @@ func (s *survey) introduced(result, info *node) jsontext.Value {
 // wordlessCapabilities drops those that have a sentence in them, since capabilities are not pinned.
 func wordlessCapabilities(result *node) jsontext.Value {
 	const maxWord, maxSize = 128, 8 << 10
-	isWord := func(f call.Field) bool {
-		return len(f.Text) <= maxWord && !strings.ContainsFunc(f.Text, func(r rune) bool { return r <= ' ' || r > unicode.MaxASCII })
+	isWord := func(text string) bool {
+		return len(text) <= maxWord && !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > unicode.MaxASCII })
 	}
 	capabilities := result.Get("capabilities")
 	if !capabilities.Is('{') {
 		return nil
 	}
 	capabilities.Remove(func(c *node) bool {
-		return c.Size() > maxSize || !isWord(call.Field{Text: c.Name()}) || !call.Leaves("", c.JSON(), isWord)
+		return c.Size() > maxSize || !isWord(c.Name()) || !call.Leaves(c.JSON(), isWord)
 	})
 	return capabilities.Canonical()
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Leaves yields each name, string and number in a JSON value, with its JSON
-// Pointer after path. It reports false if yield did. The value must be valid.
-func Leaves(path string, value jsontext.Value, yield func(Field) bool) bool {
+// Leaves yields each name, string and number in a JSON value.
+// It reports false if yield did. The value must be valid.
+func Leaves(value jsontext.Value, yield func(string) bool) bool {
 	if len(value) == 0 {
 		return true
 	}
@@ -19,7 +19,7 @@ func Leaves(path string, value jsontext.Value, yield func(Field) bool) bool {
 			return true
 		}
 		if kind := token.Kind(); kind == '"' || kind == '0' {
-			if !yield(Field{path + string(decoder.StackPointer()), token.String()}) {
+			if !yield(token.String()) {
 				return false
 			}
 		}
