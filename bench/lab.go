@@ -22,6 +22,7 @@ import (
 
 // A lab is what the scenarios share: the programs, the agent and the issuer.
 type lab struct {
+	self          string // this program, which is also the bare proxy and the server on stdio
 	ctx           context.Context
 	dir           string
 	hopguard, opa string
@@ -44,6 +45,10 @@ func newLab(ctx context.Context, chosen []scenario) (_ *lab, err error) {
 			l.close()
 		}
 	}()
+	l.self, err = os.Executable()
+	if err != nil {
+		return nil, err
+	}
 	if err := l.build(chosen); err != nil {
 		return nil, err
 	}

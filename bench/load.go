@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -22,6 +23,7 @@ type load struct {
 	callers int
 	// call makes the load's nth call, and fails unless the agent's own answer came back.
 	call func(c *caller, n int) error
+	tls  *tls.Config // nil for plain HTTP
 	next atomic.Int64
 }
 
@@ -33,6 +35,7 @@ type caller struct {
 	out     []byte
 	body    bytes.Buffer
 	address string
+	tls     *tls.Config
 }
 
 // sends is the usual load: users take turns to send a new message to the agents.
@@ -55,6 +58,9 @@ func (c *caller) post(path, token string, d dialect, id string) (_ *http.Respons
 	if c.conn == nil {
 		if c.conn, err = net.Dial("tcp", c.address); err != nil {
 			return nil, err
+		}
+		if c.tls != nil {
+			c.conn = tls.Client(c.conn, c.tls)
 		}
 		c.in = bufio.NewReader(c.conn)
 	}
@@ -112,7 +118,7 @@ func (d *load) run(ctx context.Context, addresses []string, more func() bool) ([
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range d.callers {
 		group.Go(func() error {
-			c := &caller{index: i, address: addresses[i%len(addresses)]}
+			c := &caller{index: i, address: addresses[i%len(addresses)], tls: d.tls}
 			defer c.close()
 			var times []time.Duration
 			for ctx.Err() == nil && more() {

@@ -41,6 +41,7 @@ var (
 	folder    = flag.String("dir", "/var/tmp", "`folder` for the contenders' data, on a disk where fsync means something")
 	profiles  = flag.String("profile", "", "play one more round of each hopguard, and write its CPU profile to this `folder`")
 	chartFile = flag.String("chart", "", "write the CPU figures to this SVG `file`")
+	stdioFlag = flag.Bool("stdio", false, "be the MCP server on stdio")
 	bareFlag  = flag.String("bare", "", "be the bare proxy, at this `address`, of the URL given as the argument")
 )
 
@@ -59,10 +60,14 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
-	if *bareFlag != "" {
+	switch {
+	case *stdioFlag:
+		stop()
+		err = serveStdio()
+	case *bareFlag != "":
 		stop()
 		err = serveBare(*bareFlag, flag.Arg(0))
-	} else {
+	default:
 		err = play(ctx, flag.Args())
 	}
 	if err != nil {

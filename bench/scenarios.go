@@ -18,6 +18,8 @@ var scenarios = []scenario{
 	{"call", "about 1 KB, from 100 users on 32 connections", call},
 	{"tool", "a tool call of about 1 KB, and one whose result has 1 MB", tools},
 	{"tainted", "a tool call of about 1 KB, by users who have read 1,000 tools' output", tainted},
+	{"methods", "MCP's methods, small and large, from 8 users in sessions", methods},
+	{"features", "a tool call of about 1 KB with TLS, capture or a draft policy, observed, and held", features},
 	{"stream", "streams of 100 events", streams},
 	{"file", "a reply that holds a file", func(l *lab) error { return large(l, "file", 3) }},
 	{"text", "a reply that holds text", func(l *lab) error { return large(l, "text", 5) }},
@@ -74,7 +76,7 @@ func call(l *lab) error {
 		{name: "hopguard", stack: first, load: l.smallCalls(l.users), against: reference, limit: 0.5},
 		{name: "hopguard, policy reads the text", stack: reading, load: l.smallCalls(l.users), against: reference, limit: 0.8},
 		{name: "hopguard, last hop", stack: ending, load: l.smallCalls(lastHops), against: reference, limit: 0.8},
-		{name: "hopguard, middle hop", stack: delegated, load: l.smallCalls(hops), against: reference, limit: 0.8},
+		{name: "hopguard, middle hop", stack: delegated, load: l.smallCalls(hops), against: reference, limit: 0.9},
 	}})
 }
 

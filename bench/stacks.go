@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -59,11 +60,7 @@ func (l *lab) bare() (*stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	if err := l.spawn(s, []string{"GOGC=800"}, self, "-bare", s.address, "http://"+l.agent.address); err != nil {
+	if err := l.spawn(s, []string{"GOGC=800"}, l.self, "-bare", s.address, "http://"+l.agent.address); err != nil {
 		return nil, err
 	}
 	return s, l.await(s, func() bool { return listening(s.address) })
@@ -137,10 +134,11 @@ func (l *lab) baseline() (*stack, error) {
 
 // A setup is what a scenario changes in hopguard's defaults.
 type setup struct {
-	agents []string // each a name that the agent answers to, then any more keys, as in "small, may_call: [file1]"
-	top    string   // top-level YAML
-	limits string   // more limits
-	rules  string   // Rego beside the ten rules
+	agents []string          // each a name that the agent answers to, then any more keys, as in "small, may_call: [file1]"
+	top    string            // top-level YAML
+	limits string            // more limits
+	rules  string            // Rego beside the ten rules
+	files  map[string]string // more of them, by path
 }
 
 // guard starts hopguard with its defaults, the rate limit aside, and the ten rules.
@@ -150,7 +148,9 @@ func (l *lab) guard(c setup) (*stack, error) {
 		name, more, _ := strings.Cut(a, ",")
 		yaml += fmt.Sprintf("  %s: {url: 'http://%s/agents/%[1]s', audience: %[3]q, side_effects: false,%[4]s}\n", name, l.agent.address, audience, more)
 	}
-	s, err := l.newStack(map[string]string{"hopguard.yaml": yaml, "policies/rules.rego": tenRules + c.rules})
+	files := map[string]string{"hopguard.yaml": yaml, "policies/rules.rego": tenRules + c.rules}
+	maps.Copy(files, c.files)
+	s, err := l.newStack(files)
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ func (l *lab) withTools() setup {
 		tools += ", " + name + ": {side_effects: false}"
 	}
 	return setup{rules: toolRules, limits: "unconfirmed: 1000000000/h", top: fmt.Sprintf(
-		"known: {email: ['*@acme.example']}\nmcp: {tools: {url: 'http://%s/mcp/tools', audience: %q, tools: {%s}}}", l.agent.address, audience, tools)}
+		"known: {email: ['*@acme.example']}\nmcp:\n  tools: {url: 'http://%s/mcp/tools', audience: %q, tools: {%s}}", l.agent.address, audience, tools)}
 }
 
 func toolResult(text string) template {
@@ -37,9 +37,17 @@ var toolResults = map[string]template{
 
 // serveTools answers as an MCP server that speaks both with sessions and without.
 func serveTools(w http.ResponseWriter, body []byte) {
-	const capabilities = `"capabilities":{"tools":{}}`
+	const capabilities = `"capabilities":{"tools":{},"resources":{},"prompts":{},"completions":{}}`
 	has := func(text string) bool { return bytes.Contains(body, []byte(text)) }
+	for text, result := range otherResults {
+		if has(text) {
+			reply(w, parse(rpcResult(result)).fill(nil, newID()))
+			return
+		}
+	}
 	switch {
+	case has(`"ping"`):
+		reply(w, []byte(rpcResult(`{}`)))
 	case has(`"tools/call"`):
 		t := toolResults["small"]
 		if has(`"large"`) {
@@ -62,31 +70,52 @@ func serveTools(w http.ResponseWriter, body []byte) {
 	}
 }
 
+func toolParams(tool string) string {
+	return `"name":"` + tool + `","arguments":{"to":"ana@acme.example","question":"` + question + `"}`
+}
+
+func statelessCall(tool string) dialect {
+	return dialect{
+		request: rpcCall("tools/call", "{"+toolParams(tool)+","+statelessMeta+"}"),
+		headers: "Mcp-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: " + tool + "\r\n",
+	}
+}
+
+func inSessions(request template, sessions []string) (each []dialect) {
+	for _, id := range sessions {
+		each = append(each, dialect{request: request, headers: "Mcp-Protocol-Version: 2025-11-25\r\nMcp-Session-Id: " + id + "\r\n"})
+	}
+	return each
+}
+
 // toolCalls has users take turns to call a tool, each in its session if there are any.
 func toolCalls(callers int, tool string, tokens, sessions []string) *load {
-	params := `{"name":"` + tool + `","arguments":{"to":"ana@acme.example","question":"` + question + `"}`
-	stateless := dialect{request: rpcCall("tools/call", params+","+statelessMeta+"}"), headers: "Mcp-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: " + tool + "\r\n"}
-	each := make([]dialect, len(tokens))
-	for i := range each {
-		each[i] = stateless
-		if sessions != nil {
-			each[i] = dialect{request: rpcCall("tools/call", params+"}"), headers: "Mcp-Protocol-Version: 2025-11-25\r\nMcp-Session-Id: " + sessions[i] + "\r\n"}
-		}
+	each := []dialect{statelessCall(tool)}
+	if sessions != nil {
+		each = inSessions(rpcCall("tools/call", "{"+toolParams(tool)+"}"), sessions)
 	}
+	return mcpCalls(callers, "tools", each, tokens, lastWords)
+}
+
+// mcpCalls is given one request for all users, or one for each.
+func mcpCalls(callers int, server string, each []dialect, tokens []string, want string) *load {
 	return &load{callers: callers, call: func(c *caller, n int) error {
-		resp, err := c.post("/mcp/tools", tokens[n%len(tokens)], each[n%len(tokens)], newID())
+		if callers == len(tokens) { // a user's calls then never overlap, so they may all have the same id
+			n = c.index
+		}
+		resp, err := c.post("/mcp/"+server, tokens[n%len(tokens)], each[n%len(each)], newID())
 		if err != nil {
 			return err
 		}
-		return c.read(resp, lastWords)
+		return c.read(resp, want)
 	}}
 }
 
-func (l *lab) openSessions(s *stack) (ids []string, err error) {
+func (l *lab) openSessions(s *stack, server string, users []string) (ids []string, err error) {
 	c := &caller{address: s.address}
 	defer c.close()
-	for _, user := range l.users {
-		resp, err := c.post("/mcp/tools", user, dialect{request: rpcCall("initialize", `{"protocolVersion":"2025-11-25","capabilities":{}}`)}, "")
+	for _, user := range users {
+		resp, err := c.post("/mcp/"+server, user, dialect{request: rpcCall("initialize", `{"protocolVersion":"2025-11-25","capabilities":{}}`)}, "")
 		if err == nil {
 			err = c.read(resp, "serverInfo")
 		}
@@ -107,7 +136,7 @@ func tools(l *lab) error {
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	sessions, err := l.openSessions(small)
+	sessions, err := l.openSessions(small, "tools", l.users)
 	if err != nil {
 		return err
 	}
