@@ -28,7 +28,7 @@ archives:
 nfpms:
   - formats: [deb]
     maintainer: The hopguard authors
-    description: Reverse proxy that guards calls to and between A2A agents
+    description: Reverse proxy that guards calls to A2A agents and their MCP tools
     homepage: https://github.com/hopguard/hopguard
     license: Apache-2.0
     section: net

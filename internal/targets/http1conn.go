@@ -73,7 +73,10 @@ func (c *http1Conn) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		c.close()
 		e.forget()
-		<-e.wrote // so that the count of what was written is final
+		writeErr := <-e.wrote // only now is the count of what was written final
+		if errors.Is(err, net.ErrClosed) {
+			err = cmp.Or(writeErr, err)
+		}
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	_ = c.tcp.SetDeadline(time.Time{})
