@@ -447,6 +447,9 @@ func TestRewordingDoesNotGetPastAHold(t *testing.T) {
 		if shown.Str("earlier.0.id") != id || shown.Str("earlier.0.summary") != "pay 9000" || shown.Get("operator_only") != "true" {
 			t.Errorf("the approver is shown %s", shown)
 		}
+		if now := harness.JSON(w.Run("approvals", "show", id, "--json")).Str("state"); shown.Str("earlier.0.state") != now {
+			t.Errorf("the earlier hold is %s, and the approver is shown %s", now, shown)
+		}
 		w.reaches(t, c, "pay 5", inContext("car"))
 		if then == "send" {
 			c.Cancel(reworded).OK(t)

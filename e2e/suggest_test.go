@@ -43,7 +43,7 @@ func TestSuggestedLinesLetTheObservedCallsPass(t *testing.T) {
 
 	file, records := p.Read("hopguard.yaml"), len(p.Audit())
 	const mayCall = "may_call: [hotels, mail/read, mail/send]"
-	cardsWant(t, p.Run("suggest"), "enforcing would refuse 5 and hold 0", "  travel:\n    # needs hotels: 1 call\n", "# never used rates\n    "+mayCall,
+	cardsWant(t, p.Run("suggest"), "enforcing what is observed would refuse 5 and hold 0", "  travel:\n    # needs hotels: 1 call\n", "# never used rates\n    "+mayCall,
 		"# never used fax: no call brought it\n    uses: [calendar]", "uses: [quotes]", "mcp:\n  mail:\n    tools:\n      read:\n", "its server says that it only reads")
 	cardsLack(t, p.Run("suggest"), "idle", "purge")
 	if p.Read("hopguard.yaml") != file || len(p.Audit()) != records {

@@ -48,6 +48,7 @@ func TestHeldToolCallIsSentOnceAndItsFirstRepeatGetsTheResult(t *testing.T) {
 	c = session()
 	collected := stopped(t, w.mail, c, "send_email", arguments).OK(t)
 	cardsWant(t, collected.Text, `source="mail/send_email"`, "\nsent\n", "was sent once", "Nothing was sent again")
+	cardsWant(t, w.Run("audit", "list", "--json", "--tool", "send_email"), "nothing was sent: the caller was given the answer")
 	second := waits(t, w.mail, c, "send_email", arguments)
 	w.Run("approvals", "deny", second)
 	cardsWant(t, stopped(t, w.mail, c, "send_email", arguments).Text, "A person denied")

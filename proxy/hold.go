@@ -266,6 +266,7 @@ func (p *Proxy) collect(ctx context.Context, t trail, f *loaded, request call.Re
 	t.verdict.Task = kept.Task
 	s := p.newPassage(&permit{trail: &t, facts: f}, a)
 	s.outcome, s.status, s.stored = heldOutcome(&t, h), http.StatusOK, true
+	s.outcome.reason, s.outcome.detail = "", "nothing was sent: the caller was given the answer that its hold had kept"
 	if madeTask && h.Task != "" {
 		s.addAlias(h.Task, h.ID)
 	}

@@ -71,6 +71,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 		return err
 	}
 	t := trail{arrival: entry{p: p, base: p.Config.PublicURL}.arrive(kept.Sender.Headers), target: targetOf(p.Agents.Get(h.Agent)), caller: p.approvedCaller(h, kept)}
+	t.action = call.Action{Protocol: h.Protocol, Tool: h.Tool} // for the record, should the request no longer be readable
 	ctx, span := p.startSpan(ctx, t.headers)
 	t.trace, t.slot = traceID(ctx), p.limits.Resume(p.share(t.caller))
 	defer p.leave(t.slot)
@@ -207,11 +208,11 @@ func (p *Proxy) unanswered(ctx context.Context, t *trail, sofar outcome, err err
 	r := call.AsRefusal(err)
 	result := sofar.refused(r, cmp.Or(r.Status, http.StatusBadGateway))
 	_ = p.recordRefusal(ctx, t, result) // the hold says the same
-	settled := approvals.Outcome{State: call.HoldFailed, Detail: "The operator finds the cause under the call " + t.id + "."}
+	detail := "The operator finds the cause under the call " + t.id + "."
 	if result.state != "" {
-		settled.State = call.HoldUnknown
+		return result, approvals.Outcome{State: call.HoldUnknown, Detail: detail}
 	}
-	return result, settled
+	return result, approvals.Outcome{State: call.HoldFailed, Detail: "Its target did not take it. " + detail}
 }
 
 // settle stores the outcome. It tries for a while, since only this replica knows it.

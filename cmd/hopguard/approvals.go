@@ -109,12 +109,18 @@ func (a *app) listHolds(ctx context.Context, all bool) error {
 // A shownHold is a hold with what it keeps while it is open.
 type shownHold struct {
 	approvals.Shown
-	NeedsOwner bool                `json:"needs_owner,omitzero"`
-	Asked      string              `json:"asked,omitzero"`
-	Targets    []call.Target       `json:"targets,omitzero"`
-	Earlier    []approvals.Earlier `json:"earlier,omitzero"`
-	Purchase   *commerce.Purchase  `json:"purchase,omitzero"`
-	Request    jsontext.Value      `json:"request,omitzero"`
+	NeedsOwner bool               `json:"needs_owner,omitzero"`
+	Asked      string             `json:"asked,omitzero"`
+	Targets    []call.Target      `json:"targets,omitzero"`
+	Earlier    []earlierHold      `json:"earlier,omitzero"`
+	Purchase   *commerce.Purchase `json:"purchase,omitzero"`
+	Request    jsontext.Value     `json:"request,omitzero"`
+}
+
+// An earlierHold has its present state: one that has been sent since would make this a duplicate.
+type earlierHold struct {
+	approvals.Earlier `json:",inline"`
+	State             call.HoldState `json:"state"`
 }
 
 func readHold(ctx context.Context, holds approvals.Book, h *approvals.Hold) (shownHold, error) {
@@ -130,8 +136,17 @@ func readHold(ctx context.Context, holds approvals.Book, h *approvals.Hold) (sho
 	if err != nil {
 		return shown, err
 	}
-	shown.Earlier, shown.Purchase, shown.Request = kept.Earlier, kept.Purchase, action.Body.JSON()
-	shown.Targets = kept.Targets
+	shown.Targets, shown.Purchase, shown.Request = kept.Targets, kept.Purchase, action.Body.JSON()
+	for _, earlier := range kept.Earlier {
+		now, err := holds.Get(ctx, earlier.ID)
+		if errors.Is(err, approvals.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return shown, err
+		}
+		shown.Earlier = append(shown.Earlier, earlierHold{earlier, now.State})
+	}
 	if kept.Sender != nil {
 		shown.Asked = kept.Sender.Origin.Asked
 	}
@@ -158,12 +173,13 @@ func (a *app) showHold(ctx context.Context, holds approvals.Book, id string) err
 		}
 	}
 	row("hold", h.ID)
-	row("state", string(h.State), h.Detail)
+	row("state", string(h.State))
+	row("detail", h.Detail)
 	if h.DecidedBy != "" {
 		row("decided", h.Decided.UTC().Format(time.RFC3339)+" by "+h.DecidedBy)
 	}
 	if !h.Sent.IsZero() {
-		row("sent", h.Sent.UTC().Format(time.RFC3339))
+		row(map[bool]string{true: "tried", false: "sent"}[h.State == call.HoldFailed], h.Sent.UTC().Format(time.RFC3339))
 	}
 	if h.State.Open() {
 		row("expires", h.Expires.UTC().Format(time.RFC3339))
@@ -189,7 +205,7 @@ func (a *app) showHold(ctx context.Context, holds approvals.Book, id string) err
 		}
 	}
 	for _, earlier := range shown.Earlier {
-		row("earlier", earlier.ID+": "+earlier.Summary)
+		row("earlier", earlier.ID+", now "+string(earlier.State)+": "+earlier.Summary)
 	}
 	if p := shown.Purchase; p != nil {
 		for _, line := range p.Rows() {
@@ -215,6 +231,9 @@ func (a *app) decideHold(decide decision) func(context.Context, approvals.Book, 
 		h, err := decide(holds, ctx, id, approvals.Decider{Name: a.operator(), Operator: true})
 		if err != nil {
 			return err
+		}
+		if h.Remembered > 0 {
+			fmt.Fprintf(a.stderr, "remembered %d of its targets; 'hopguard known list' shows them\n", h.Remembered)
 		}
 		switch {
 		case a.json:

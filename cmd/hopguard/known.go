@@ -42,6 +42,9 @@ func knownCommand(a *app) *cobra.Command {
 		Short: "Forget remembered targets, so that calls to them are held again",
 		Long:  "Forget remembered targets, so that calls to them are held again. With no value, it forgets all those of --subject.",
 		RunE: func(cmd *cobra.Command, values []string) error {
+			if cmd.Flags().Changed("subject") && f.subject == "" { // an unset variable must not mean every user
+				return usageError("--subject is empty")
+			}
 			f.values = values
 			return a.forgetKnown(cmd.Context(), f)
 		},

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -77,6 +78,9 @@ func (a *app) replay(ctx context.Context, dir string, since time.Time) error {
 		p.summarize(a.stderr) // standard output stays a list of calls
 	} else {
 		p.summarize(a.stdout)
+	}
+	if p.replayed == 0 {
+		return errors.New("there is no call to replay, so no rule was judged\nhint: give an earlier --since")
 	}
 	if !p.judgedAny() {
 		return fmt.Errorf("none of the rules in %s could be judged: they read what the record lacks\nhint: set `draft_policies: %[1]s` to try them on live calls, and then run 'hopguard audit list --draft'", dir)

@@ -89,7 +89,7 @@ func (h *Hold) mayBeRetried(now time.Time) bool {
 // Reasons says why the earlier holds hold this request.
 func (m Match) Reasons() (reasons []string) {
 	for _, h := range m.Earlier[:min(len(m.Earlier), maxEarlier)] {
-		reasons = append(reasons, "it may repeat "+h.ID+", which is "+string(h.State))
+		reasons = append(reasons, "it may repeat "+h.ID+", which was then "+string(h.State))
 	}
 	return reasons
 }

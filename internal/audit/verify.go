@@ -212,7 +212,7 @@ func (v *Verifier) Finish() (Report, error) {
 			if met := v.chains[p.Writer()]; met != nil {
 				cut = min(p, met.To().Position+1)
 			}
-			return v.report, &Tampered{Position: cut, Problem: fmt.Sprintf("was cut off: a kept checkpoint covers up to record %d", p.Seq())}
+			return v.report, &Tampered{Position: cut, Problem: fmt.Sprintf("was cut off: a kept checkpoint covers up to record %d. An export that is older than the checkpoint also ends early", p.Seq())}
 		}
 	}
 	if v.keptLast > v.last.Block {

@@ -76,7 +76,7 @@ func (t *Traffic) Add(r *audit.Record) {
 
 func (u *usage) add(r *audit.Record) {
 	u.calls++
-	if len(r.Taint) > 0 && (r.Would == audit.Hold || r.Decision == audit.Hold) {
+	if len(r.Taint) > 0 && (r.Would == audit.Hold || r.Reason == call.ApprovalRequired) {
 		u.held++
 	}
 	if r.Currency != "" {
