@@ -46,7 +46,7 @@ type backlog struct {
 func newBacklog(db *database, q *queue) *backlog {
 	return &backlog{
 		db: db, queue: q, flushAt: 12 << 20, full: make(chan struct{}, 1), recent: new(changes), flushing: new(changes),
-		cache: markCache{holders: map[call.Key]cachedHolder{}, limit: 32 << 20}, counted: map[call.Key]markRow{},
+		cache: markCache{holders: map[call.Key]cachedHolder{}, limit: 8 << 20}, counted: map[call.Key]markRow{},
 	}
 }
 
