@@ -42,7 +42,9 @@ func rawServer(t *testing.T, answer func(conn net.Conn, n int, req *http.Request
 	}()
 	limit := new(idleLimit)
 	limit.closedAfter(time.Hour)
-	return "http://" + listener.Addr().String(), newPool(new(tls.Config), config.DefaultLimits(), limit)
+	limits := config.DefaultLimits()
+	limits.FirstByte = 30 * time.Second // so that a fault fails its test, and does not hang it
+	return "http://" + listener.Addr().String(), newPool(new(tls.Config), limits, limit)
 }
 
 func ok(body string) string {
