@@ -85,7 +85,7 @@ func (p *Proxy) release(ctx context.Context, h *approvals.Hold) error {
 		return err
 	default:
 		state, result := call.HoldFailed, outcome{}.refused(r, cmp.Or(r.Status, http.StatusBadRequest))
-		if r.Message == authority.ErrCanceled.Message {
+		if errors.Is(r, authority.ErrCanceled) {
 			state = call.HoldCanceled
 		}
 		p.report(span, &t, result)

@@ -117,7 +117,7 @@ type shownHold struct {
 	Request    jsontext.Value     `json:"request,omitzero"`
 }
 
-// An earlierHold has its present state: one that has been sent since would make this a duplicate.
+// An earlierHold is an approvals.Predecessor, as --json has it.
 type earlierHold struct {
 	approvals.Earlier `json:",inline"`
 	State             call.HoldState `json:"state"`
@@ -137,15 +137,12 @@ func readHold(ctx context.Context, holds approvals.Book, h *approvals.Hold) (sho
 		return shown, err
 	}
 	shown.Targets, shown.Purchase, shown.Request = kept.Targets, kept.Purchase, action.Body.JSON()
-	for _, earlier := range kept.Earlier {
-		now, err := holds.Get(ctx, earlier.ID)
-		if errors.Is(err, approvals.ErrNotFound) {
-			continue
-		}
-		if err != nil {
-			return shown, err
-		}
-		shown.Earlier = append(shown.Earlier, earlierHold{earlier, now.State})
+	predecessors, err := holds.Predecessors(ctx, kept)
+	if err != nil {
+		return shown, err
+	}
+	for _, p := range predecessors {
+		shown.Earlier = append(shown.Earlier, earlierHold{p.Earlier, p.Now.State})
 	}
 	if kept.Sender != nil {
 		shown.Asked = kept.Sender.Origin.Asked

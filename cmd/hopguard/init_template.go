@@ -63,12 +63,7 @@ agents:
   {{key .Name}}:
     url: {{quote .Entry.FullURL}}
     side_effects: true     # make it false if it pays, sends or deletes only through hopguard, or never
-    {{- if .Entry.AllowHTTP}}
-    allow_http: true
-    {{- end}}
-    {{- with .Entry.CA}}
-    ca: {{quote .}}
-    {{- end}}
+    {{- template "connection" .}}
     {{- if or .Entry.Card.JWKS .Entry.Card.Origin}}
     card:
       {{- with .Entry.Card.JWKS}}
@@ -85,8 +80,7 @@ agents:
     # Probe: {{comment .Probe}}
     {{- if .Private}}
     # Unless it takes hopguard's own tokens, use one of these:
-    # credential: {mode: static, value: {{secret .Name}}}
-    # credential: {mode: client_credentials, token_url: "https://...", client_id: hopguard, client_secret: {{secret .Name}}, scopes: []}
+    {{- template "credentials" .}}
     {{- else if eq .Mode "static"}}
     # credential: {mode: static, value: {{secret .Name}}}
     {{- else if ne .Mode "minted"}}
@@ -107,20 +101,14 @@ mcp:
   # {{comment .Title}}, served at /mcp/{{.Name}}
   {{key .Name}}:
     url: {{quote .Entry.FullURL}}
-    {{- if .Entry.AllowHTTP}}
-    allow_http: true
-    {{- end}}
-    {{- with .Entry.CA}}
-    ca: {{quote .}}
-    {{- end}}
+    {{- template "connection" .}}
     {{- if gt (len $.Issuers) 1}}
     issuers: [{{quote (index $.Issuers 0)}}]   # whose users may call it?
     {{- end}}
     # requires: []         # scopes that a caller needs; a tool can have its own
     {{- if .Private}}
     # It needs a credential. Unless it takes hopguard's own tokens, use one of these:
-    # credential: {mode: static, value: {{secret .Name}}}
-    # credential: {mode: client_credentials, token_url: "https://...", client_id: hopguard, client_secret: {{secret .Name}}, scopes: []}
+    {{- template "credentials" .}}
     {{- end}}
     {{- if .Tools}}
     # Any server can say that a tool only reads, so its hints are only suggestions.
@@ -147,4 +135,18 @@ mcp:
     {{- end}}
     {{- end}}
 {{end -}}
+
+{{- define "connection"}}
+    {{- if .Entry.AllowHTTP}}
+    allow_http: true
+    {{- end}}
+    {{- with .Entry.CA}}
+    ca: {{quote .}}
+    {{- end}}
+{{- end}}
+
+{{- define "credentials"}}
+    # credential: {mode: static, value: {{secret .Name}}}
+    # credential: {mode: client_credentials, token_url: "https://...", client_id: hopguard, client_secret: {{secret .Name}}, scopes: []}
+{{- end -}}
 `))

@@ -87,7 +87,7 @@ func (a *app) suggest(ctx context.Context, since time.Time) error {
 }
 
 func (s suggestion) summary() string {
-	text := fmt.Sprintf("# Of %s since %s, enforcing what is observed would refuse %d and hold %d.\n", suggest.Count(s.Calls, "call"), s.Since.Format(time.RFC3339), s.WouldDeny, s.WouldHold)
+	text := fmt.Sprintf("# Of %s since %s, enforcing what is observed would refuse %d and hold %d.\n", termtext.Count(s.Calls, "call"), s.Since.Format(time.RFC3339), s.WouldDeny, s.WouldHold)
 	for _, stop := range s.Stops {
 		text += fmt.Sprintf("# %6d  %s  %s  %s\n", stop.Calls, stop.Would, stop.Target, stop.Reason)
 	}

@@ -96,15 +96,16 @@ func (r Request) Rememberable() []call.Target { return taint.Rememberable(r.Targ
 // remember returns the document that adds a hold's unknown targets to its subject's choices.
 func (b Book) remember(ctx context.Context, h *Hold) (docs []store.Doc, err error) {
 	r, err := b.Request(ctx, h)
-	if err != nil || len(r.Rememberable()) == 0 {
+	targets := r.Rememberable()
+	if err != nil || len(targets) == 0 {
 		return nil, err
 	}
 	cs, err := b.choices(ctx, h.SubjectKey)
 	if err != nil {
 		return nil, err
 	}
-	cs.Subject, cs.Issuer, h.Remembered = h.Subject, h.Issuer, len(r.Rememberable())
-	for _, t := range r.Rememberable() {
+	cs.Subject, cs.Issuer, h.Remembered = h.Subject, h.Issuer, len(targets)
+	for _, t := range targets {
 		cs.Values = slices.DeleteFunc(cs.Values, func(c Choice) bool { return taint.Same(c.Target(), t) })
 		cs.Values = append(cs.Values, Choice{t.Kind, t.Value, h.DecidedBy, h.Decided})
 	}

@@ -49,6 +49,27 @@ type Earlier struct {
 	Summary string `json:"summary"`
 }
 
+// A Predecessor is an Earlier hold as it now stands. One that has been sent since would make the request a duplicate.
+type Predecessor struct {
+	Earlier
+	Now *Hold
+}
+
+// Predecessors returns those of a request's earlier holds that are still kept.
+func (b Book) Predecessors(ctx context.Context, r Request) (found []Predecessor, err error) {
+	for _, earlier := range r.Earlier {
+		h, err := b.Get(ctx, earlier.ID)
+		if errors.Is(err, ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, Predecessor{earlier, h})
+	}
+	return found, nil
+}
+
 // ErrTooMany means that the subject has as many open holds as it may.
 var ErrTooMany = errors.New("too many open holds")
 

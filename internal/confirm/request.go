@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/hopguard/hopguard/internal/call"
+	"github.com/hopguard/hopguard/internal/termtext"
 )
 
 // A Request is all that the target would get, laid out for a person.
@@ -187,14 +188,14 @@ func (l *layout) file(f call.File, room int) Part {
 	// It may be in either of Base64's alphabets, with or without padding.
 	digits := strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(f.Base64, "=\r\n"))
 	content, err := base64.RawStdEncoding.DecodeString(digits)
-	part.File.About = l.text(strings.TrimPrefix(f.MediaType+", "+count(base64.RawStdEncoding.DecodedLen(len(digits)), "byte"), ", "))
+	part.File.About = l.text(strings.TrimPrefix(f.MediaType+", "+termtext.Count(base64.RawStdEncoding.DecodedLen(len(digits)), "byte"), ", "))
 	if err != nil || !utf8.Valid(content) && !strings.HasPrefix(strings.ToLower(f.MediaType), "text/") {
 		part.File.Unseen = "This file is not text, so it cannot be shown."
 		return part
 	}
 	shown := content[:min(len(content), room)]
 	if len(shown) < len(content) {
-		part.File.Unseen = "Only the start of this file is shown. It has " + count(len(content)-len(shown), "more byte") + "."
+		part.File.Unseen = "Only the start of this file is shown. It has " + termtext.Count(len(content)-len(shown), "more byte") + "."
 	}
 	part.Text = l.text(string(shown))
 	return part

@@ -56,7 +56,7 @@ func nextRun(s string, i int) (size int, standIn Text) {
 		if utf8.RuneCountInString(accents) <= maxAccents {
 			return len(accents), nil
 		}
-		return len(accents), Text{{Text: count(utf8.RuneCountInString(accents), "accent"), StandIn: true}}
+		return len(accents), Text{{Text: termtext.Count(utf8.RuneCountInString(accents), "accent"), StandIn: true}}
 	}
 	if hidden := leading(s[i:], isHidden); hidden != "" {
 		before, _ := utf8.DecodeLastRuneInString(s[:i])
@@ -93,9 +93,9 @@ func shortened(blank string) Text {
 	spaces := utf8.RuneCountInString(blank) - breaks
 	switch {
 	case breaks > maxLineBreaks:
-		return Text{{Text: "\n"}, {Text: count(breaks-1, "blank line"), StandIn: true}, {Text: "\n"}}
+		return Text{{Text: "\n"}, {Text: termtext.Count(breaks-1, "blank line"), StandIn: true}, {Text: "\n"}}
 	case spaces > maxSpaces:
-		return Text{{Text: strings.Repeat("\n", breaks) + " "}, {Text: count(spaces, "space"), StandIn: true}, {Text: " "}}
+		return Text{{Text: strings.Repeat("\n", breaks) + " "}, {Text: termtext.Count(spaces, "space"), StandIn: true}, {Text: " "}}
 	}
 	return nil
 }

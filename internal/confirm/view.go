@@ -91,7 +91,7 @@ func (d Desk) View(ctx context.Context, h *approvals.Hold, to approvals.Decider)
 	}
 	starter := d.Config.Agents[h.Starter]
 	v.AskedNote = words.askedNote(v.Asked, starter != nil && !starter.Model)
-	v.Earlier, err = d.earlier(ctx, kept.Earlier)
+	v.Earlier, err = d.earlier(ctx, kept)
 	v.Why = words.why(v.Request.marked, taint.Unknown(kept.Targets), len(v.Earlier) > 0)
 	for _, t := range kept.Rememberable() {
 		v.Remember = append(v.Remember, Value{t.Kind, t.Value})
@@ -99,18 +99,12 @@ func (d Desk) View(ctx context.Context, h *approvals.Hold, to approvals.Decider)
 	return v, err
 }
 
-func (d Desk) earlier(ctx context.Context, holds []approvals.Earlier) (shown []Earlier, err error) {
-	for _, e := range holds {
-		h, err := d.Holds.Get(ctx, e.ID)
-		if errors.Is(err, approvals.ErrNotFound) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		shown = append(shown, Earlier{e.ID, h.State, earlierText(h, d.Holds.Now()), e.Summary})
+func (d Desk) earlier(ctx context.Context, kept approvals.Request) (shown []Earlier, err error) {
+	predecessors, err := d.Holds.Predecessors(ctx, kept)
+	for _, p := range predecessors {
+		shown = append(shown, Earlier{p.ID, p.Now.State, earlierText(p.Now, d.Holds.Now()), p.Summary})
 	}
-	return shown, nil
+	return shown, err
 }
 
 // holdsOf returns a user's live holds: first those that wait, and within each kind the newest first.

@@ -159,7 +159,7 @@ func (w wording) decided() string {
 	}
 	text := fmt.Sprintf("%s by %s %s.", verb, w.pick(who, termtext.Safe(h.DecidedBy)), relative(h.Decided, w.now))
 	if h.Remembered > 0 {
-		text += " " + count(h.Remembered, "value") + " will be allowed from now on."
+		text += " " + termtext.Count(h.Remembered, "value") + " will be allowed from now on."
 	}
 	return text
 }
@@ -196,13 +196,13 @@ func (w wording) why(marked []Span, unknown []call.Target, mayRepeat bool) (why 
 		why = append(why, value.Mark.reason(value.Text, w.pick("you", "the user")))
 	}
 	if more := len(marked) - maxNamed; more > 0 {
-		why = append(why, "The request has "+count(more, "more marked value")+".")
+		why = append(why, "The request has "+termtext.Count(more, "more marked value")+".")
 	}
 	for _, t := range unknown[:min(len(unknown), maxNamed)] {
 		why = append(why, w.unknown(t))
 	}
 	if more := len(unknown) - maxNamed; more > 0 {
-		why = append(why, "The request has "+count(more, "more new value")+".")
+		why = append(why, "The request has "+termtext.Count(more, "more new value")+".")
 	}
 	if h.OverLimit {
 		why = append(why, "Many requests have gone through without a check lately, so this one is checked although nothing in it is new.")
@@ -254,23 +254,16 @@ func relative(t, now time.Time) string {
 	case d < time.Minute:
 		return "just now"
 	case d < 90*time.Minute:
-		span = count(int(d.Round(time.Minute).Minutes()), "minute")
+		span = termtext.Count(int(d.Round(time.Minute).Minutes()), "minute")
 	case d < 48*time.Hour:
-		span = count(int(d.Round(time.Hour).Hours()), "hour")
+		span = termtext.Count(int(d.Round(time.Hour).Hours()), "hour")
 	default:
-		span = count(int(d.Hours()/24), "day")
+		span = termtext.Count(int(d.Hours()/24), "day")
 	}
 	if t.After(now) {
 		return "in " + span
 	}
 	return span + " ago"
-}
-
-func count(n int, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
 }
 
 // list writes names as a sentence does.

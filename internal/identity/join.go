@@ -28,7 +28,7 @@ func (id *Identifier) ForWhomLate(ctx context.Context, c call.Caller, join call.
 		return id.Alone(ctx, c, now)
 	}
 	joined, err := id.ForWhom(ctx, c, handles, now)
-	if r, _ := errors.AsType[call.Refusal](err); mayBeAlone && r.Message == errNoChain.Message {
+	if mayBeAlone && errors.Is(err, errNoChain) {
 		return id.Alone(ctx, c, now)
 	}
 	return joined, err

@@ -160,7 +160,10 @@ func (s *Store) giveEnded(ctx context.Context, f *Feed, last audit.Position) err
 			if r.Amends || b.Format == 1 && f.givenBefore(r.Call) {
 				return nil
 			}
-			return s.give(ctx, f, r)
+			if err := s.fillTaint(ctx, r); err != nil {
+				return err
+			}
+			return f.give(r)
 		})
 		if err != nil {
 			return err
@@ -183,9 +186,9 @@ func (f *Feed) givenBefore(call string) bool {
 	return before
 }
 
-func (s *Store) give(ctx context.Context, f *Feed, r *audit.Record) error {
-	if err := s.fillTaint(ctx, r); err != nil || !f.Filter.Match(r) {
-		return err
+func (f *Feed) give(r *audit.Record) error {
+	if !f.Filter.Match(r) {
+		return nil
 	}
 	f.given++
 	return f.Give(r)
@@ -222,13 +225,12 @@ func (s *Store) giveIfLatest(ctx context.Context, f *Feed, open map[string]*audi
 	}
 	for _, call := range slices.Sorted(maps.Keys(open)) {
 		r := open[call]
-		filled := *r
-		if err := s.fillTaint(ctx, &filled); err != nil {
+		if err := s.fillTaint(ctx, r); err != nil {
 			return err
 		}
 		for latest, err := range log.Calls(audit.Filter{Call: call, Since: r.Time, Until: r.Time.Add(1)}) {
-			if err == nil && reflect.DeepEqual(latest, &filled) {
-				err = s.give(ctx, f, r)
+			if err == nil && reflect.DeepEqual(latest, r) {
+				err = f.give(r)
 			}
 			if err != nil {
 				return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hopguard/hopguard/internal/config"
+	"github.com/hopguard/hopguard/internal/termtext"
 )
 
 // A Line is one key of an agent, a server or a tool, as the calls would have it.
@@ -55,7 +56,7 @@ func (t *Traffic) mayCall(a *config.Agent, cfg *config.Config) Line {
 	for _, edge := range edges {
 		server, tool := config.SplitRef(edge)
 		ofServer := func(ref string) bool { return ref != edge && (ref == server || strings.HasPrefix(ref, server+"/")) }
-		why := fmt.Sprintf("%s: %s", edge, Count(counts[edge], "call"))
+		why := fmt.Sprintf("%s: %s", edge, termtext.Count(counts[edge], "call"))
 		switch listsOnly := edge == server+anyTool; {
 		case tool != "" && counts[server] > 0, listsOnly && slices.ContainsFunc(edges, ofServer):
 			continue // another entry covers it
@@ -98,7 +99,7 @@ func (t *Traffic) uses(a *config.Agent) Line {
 	for _, scope := range u.shed {
 		if !u.granted[scope] && !slices.Contains(a.Uses, scope) {
 			line.List, line.Needed = append(line.List, scope), append(line.Needed, scope)
-			line.Why = append(line.Why, fmt.Sprintf("may need %s: it refused its token on %s that had shed it; keep it only if it checks that scope", scope, Count(u.rejected, "call")))
+			line.Why = append(line.Why, fmt.Sprintf("may need %s: it refused its token on %s that had shed it; keep it only if it checks that scope", scope, termtext.Count(u.rejected, "call")))
 		}
 	}
 	return line
@@ -111,20 +112,12 @@ func (t *Traffic) sideEffects(line Line, ref string, configured, hintsReadOnly b
 	switch {
 	case u == nil:
 	case !configured && u.paid > 0:
-		line.Why = []string{"it is false in the file, but it took a payment in " + Count(u.paid, "call")}
+		line.Why = []string{"it is false in the file, but it took a payment in " + termtext.Count(u.paid, "call")}
 	case configured && (u.held > 0 || hintsReadOnly):
-		line.Why = []string{fmt.Sprintf("holds %d of %s for taint; write false only if it cannot pay, send or delete", u.held, Count(u.calls, "call"))}
+		line.Why = []string{fmt.Sprintf("holds %d of %s for taint; write false only if it cannot pay, send or delete", u.held, termtext.Count(u.calls, "call"))}
 		if hintsReadOnly {
 			line.Why = append(line.Why, "its server says that it only reads")
 		}
 	}
 	return line
-}
-
-// Count spells a number of things.
-func Count(n int, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
 }

@@ -1,4 +1,4 @@
-// Package termtext makes other people's text safe to show.
+// Package termtext prepares text for people to read. Above all, it makes other people's text safe to show.
 package termtext
 
 import (
@@ -61,4 +61,12 @@ func Visible(r rune) bool {
 	// Unicode counts variation selectors and the Hangul fillers as graphic, but
 	// they draw nothing.
 	return unicode.IsGraphic(r) && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+}
+
+// Count spells a number of things.
+func Count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
 }

@@ -66,7 +66,6 @@ type Watcher interface {
 type tool struct {
 	settings   *config.Tool
 	definition jsontext.Value // cleaned
-	schema     jsontext.Value // of its input
 	shape      *shape
 	mirrored   map[string][]string // by header, the path of the argument that it mirrors
 	makesTasks bool
@@ -91,9 +90,6 @@ func NewCatalog(server *config.Agent, d Definitions, offer Offer, settings func(
 		definition.Set(text("name", name))
 		schema, support := definition.Get("inputSchema"), definition.Get("execution").Get("taskSupport").Text()
 		t := &tool{settings: settings(name), definition: definition.JSON(), mirrored: map[string][]string{}, makesTasks: support == "optional" || support == "required"}
-		if schema != nil {
-			t.schema = schema.JSON()
-		}
 		t.shape = shapeOf(schema, schema, map[*node]*shape{})
 		for _, path := range t.settings.Arguments() {
 			if err := t.shape.checkPath(path); err != nil {
@@ -150,14 +146,6 @@ func (c *Catalog) Settings(tool string) *config.Tool {
 // HintsReadOnly reports whether an accepted tool says of itself that it changes nothing.
 func (c *Catalog) HintsReadOnly(tool string) bool {
 	return c.Has(tool) && ReadOnly(c.tools[tool].definition)
-}
-
-// InputSchema returns an accepted tool's, or nil.
-func (c *Catalog) InputSchema(tool string) jsontext.Value {
-	if t := c.tools[tool]; t != nil {
-		return t.schema
-	}
-	return nil
 }
 
 func (c *Catalog) callable(name string) *tool {
