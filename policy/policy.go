@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -112,7 +111,8 @@ type Engine struct {
 	reads   reads // by the operator's rules
 	holds   bool
 	digest  string
-	firm    func() (*Engine, error)
+
+	firm, beforeCall, beforeUser func() (*Engine, error)
 }
 
 // Load reads and checks the rules. Each line of an error names a mistake, with
@@ -130,7 +130,6 @@ func Load(o Options) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{rules: builtin.rules}
-	groups := [][]*Rule{builtin.rules}
 	sum := builtin.sum
 	if o.Path != "" {
 		own, err := readProgram(o.Path, o.Renamed)
@@ -138,34 +137,17 @@ func Load(o Options) (*Engine, error) {
 			return nil, err
 		}
 		own.timeout = o.Timeout
-		// Rules whose input repeats are kept apart from the others, so that one
-		// rule on the message text does not cost the rest their cache.
-		var repeating, fresh []*Rule
 		for _, r := range own.rules {
 			e.reads.add(r.reads)
 			e.holds = e.holds || r.Name == "hold" || r.Name == "confirm"
-			if r.reads.clock || r.reads.under("message") || r.reads.under("task") || r.reads.under(argumentsPath) {
-				fresh = append(fresh, r)
-			} else {
-				repeating = append(repeating, r)
-			}
 		}
-		groups = append(groups, repeating, fresh)
 		e.rules = slices.Concat(e.rules, own.rules)
 		sum = sha256.Sum256(append(sum[:], own.sum[:]...))
 	}
-	for _, rules := range groups {
-		if len(rules) == 0 {
-			continue
-		}
-		q, err := newQuery(rules)
-		if err != nil {
-			return nil, err
-		}
-		e.queries = append(e.queries, q)
-	}
-	e.firm = sync.OnceValues(e.newFirm)
 	e.digest = hex.EncodeToString(sum[:8])
+	if err := e.compile(); err != nil {
+		return nil, err
+	}
 	return e, nil
 }
 
@@ -179,30 +161,9 @@ func (e *Engine) Decide(ctx context.Context, in *Input) (*Decision, error) {
 			return nil, fmt.Errorf("policy: %w", q.program.discreet(err))
 		}
 		all = all.and(d)
-		if q != e.queries[0] && len(d.Confirm) > 0 { // the first has the built-in rules
+		if !q.program.builtin && len(d.Confirm) > 0 {
 			all = all.and(&Decision{OwnConfirm: d.Confirm})
 		}
-	}
-	return all.forEffect(in.Effect), nil
-}
-
-// DecideWithout is Decide for a call of which some fields are not known yet, such
-// as "tool.arguments". It leaves out each rule that reads one of them, or the clock.
-func (e *Engine) DecideWithout(ctx context.Context, in *Input, unknown ...string) (*Decision, error) {
-	all := unrestricted
-	for _, r := range e.rules {
-		if r.reads.clock || slices.ContainsFunc(unknown, r.Reads) {
-			continue
-		}
-		q, err := r.alone()
-		if err != nil {
-			return nil, err
-		}
-		d, err := q.decide(ctx, in)
-		if err != nil {
-			return nil, fmt.Errorf("policy: %w", r.program.discreet(err))
-		}
-		all = all.and(d)
 	}
 	return all.forEffect(in.Effect), nil
 }

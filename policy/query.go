@@ -41,6 +41,33 @@ type query struct {
 	cache                                     *otter.Cache[[sha256.Size]byte, *Decision]
 }
 
+// newQueries keeps the operator's rules whose input repeats apart from the others,
+// so that one rule on the message text does not cost the rest their cache.
+func newQueries(rules []*Rule) (queries []*query, err error) {
+	var builtin, repeating, fresh []*Rule
+	for _, r := range rules {
+		switch {
+		case r.builtin():
+			builtin = append(builtin, r)
+		case r.reads.clock || r.Reads("message") || r.Reads("task") || r.Reads(argumentsPath):
+			fresh = append(fresh, r)
+		default:
+			repeating = append(repeating, r)
+		}
+	}
+	for _, group := range [][]*Rule{builtin, repeating, fresh} {
+		if len(group) == 0 {
+			continue
+		}
+		q, err := newQuery(group)
+		if err != nil {
+			return nil, err
+		}
+		queries = append(queries, q)
+	}
+	return queries, nil
+}
+
 func newQuery(rules []*Rule) (*query, error) {
 	q := &query{program: rules[0].program}
 	var start []*ast.Rule

@@ -58,8 +58,15 @@ func (a *answer) stayAliveLocked() {
 	}
 }
 
-func (a *answer) send(p call.Piece) error {
-	return a.write(func() error { return a.responder.Send(p) })
+func (a *answer) send(pieces ...call.Piece) error {
+	return a.write(func() error {
+		for _, p := range pieces {
+			if err := a.responder.Send(p); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func (a *answer) held(h call.Held, more bool) error {
@@ -73,7 +80,11 @@ func (a *answer) write(write func() error) error {
 		return call.ErrLeft
 	}
 	a.setDeadline(time.Now().Add(a.writeLimit))
-	if err := write(); err != nil {
+	err := write()
+	if err == nil && a.responder.Streaming() { // the last event leaves with the end of the response, in one write
+		err = http.NewResponseController(a.w).Flush()
+	}
+	if err != nil {
 		if !a.responder.Started() { // it could not be put into the caller's binding
 			return asTargets(err)
 		}

@@ -123,10 +123,12 @@ func (s standard) meetsCard(c call.Caller, to target, tool string, scopes tokens
 func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action call.Action, v verdict, f *loaded) (_ verdict, err error) {
 	c := f.caller
 	v.policy, v.claims = by.rules.Digest(), by.rules.Claims(c.Origin.Claims)
-	if in := policyInput(c, to, action, &v); c.Alone { // rules about users have nobody to judge
-		v.decision, err = by.rules.DecideWithout(ctx, in, unknownOfUser...)
-	} else {
-		v.decision, err = by.rules.Decide(ctx, in)
+	rules := by.rules
+	if c.Alone { // rules about users have nobody to judge
+		rules, err = rules.BeforeUser()
+	}
+	if err == nil {
+		v.decision, err = rules.Decide(ctx, policyInput(c, to, action, &v))
 	}
 	if err != nil {
 		return v, call.Refuse(call.Unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").Because(err)

@@ -18,7 +18,7 @@ import (
 type audience interface {
 	// begin is called once the target has answered, before anything is sent.
 	begin(headers http.Header, streams bool)
-	send(call.Piece) error
+	send(...call.Piece) error
 }
 
 // stateUnknown is recorded for a request that acts, if the target may have got it and gave no task.
@@ -92,8 +92,11 @@ func (s *passage) passOutputs(ctx context.Context, l *line, reply call.Reply) er
 			return s.broken(ctx, l.failed(err))
 		case out.Kind == call.NoSuchTask:
 			l.reached = false
-			return call.ErrNoTask // in hopguard's words, or it could be told from "not yours"
+			return s.broken(ctx, call.ErrNoTask) // in hopguard's words, or it could be told from "not yours"
 		case out.Kind == call.KeepAlive:
+			if err := s.deliver(ctx, nil, false); err != nil {
+				return err
+			}
 			_ = s.audience.send(out.Piece) // a caller that has left is noticed by the line
 			continue
 		}
@@ -107,7 +110,9 @@ func (s *passage) passOutputs(ctx context.Context, l *line, reply call.Reply) er
 		if !reply.Streaming() {
 			return s.deliver(ctx, append(pieces, s.flush()...), true)
 		}
-		if err := s.deliver(ctx, pieces, out.EndsTurn); err != nil {
+		if out.Followed && !out.EndsTurn && len(s.pending.Tasks) == 0 { // events that came together share a commit and a write
+			s.waiting = append(s.waiting, pieces...)
+		} else if err := s.deliver(ctx, pieces, out.EndsTurn); err != nil {
 			return err
 		}
 		if s.follower.HasTask() || out.EndsTurn {
@@ -121,7 +126,10 @@ func (s *passage) passOutputs(ctx context.Context, l *line, reply call.Reply) er
 // ends says that the call has its outcome, which is then recorded too.
 func (s *passage) deliver(ctx context.Context, pieces []call.Piece, ends bool) error {
 	change := s.pending
-	s.pending = store.Change{}
+	if s.waiting != nil {
+		pieces = append(s.waiting, pieces...)
+	}
+	s.pending, s.waiting = store.Change{}, nil
 	if ends {
 		s.outcome.status = s.status
 		change.Marks = append(change.Marks, s.endUnlessTask()...)
@@ -144,12 +152,10 @@ func (s *passage) deliver(ctx context.Context, pieces []call.Piece, ends bool) e
 	if len(pieces) > 0 || ends {
 		s.recorded = ends
 	}
-	for _, piece := range pieces {
-		if err := s.audience.send(piece); err != nil {
-			return err
-		}
+	if len(pieces) == 0 {
+		return nil
 	}
-	return nil
+	return s.audience.send(pieces...)
 }
 
 // broken ends a reply that cannot go on. The caller first gets what was held back, so that no fence stays open.

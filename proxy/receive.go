@@ -38,6 +38,7 @@ type passage struct {
 	notices   notices
 
 	pending  store.Change // what must be stored before the caller is sent more
+	waiting  []call.Piece // what it is then sent first
 	canceled []call.Key   // authorities whose holds are to be cancelled then
 	status   int          // of the target's reply
 	outcome  outcome

@@ -232,7 +232,9 @@ type transcript struct{ strings.Builder }
 
 func (t *transcript) begin(http.Header, bool) {}
 
-func (t *transcript) send(p call.Piece) error {
-	t.WriteString(p.Text())
+func (t *transcript) send(pieces ...call.Piece) error {
+	for _, p := range pieces {
+		t.WriteString(p.Text())
+	}
 	return nil
 }

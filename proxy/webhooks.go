@@ -153,7 +153,16 @@ type webhook struct {
 
 func (w *webhook) begin(http.Header, bool) {}
 
-func (w *webhook) send(piece call.Piece) error {
+func (w *webhook) send(pieces ...call.Piece) error {
+	for _, piece := range pieces {
+		if err := w.enqueue(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *webhook) enqueue(piece call.Piece) error {
 	s := w.passage
 	d := push.Delivery{To: s.relay.Webhook, Record: *s.record(s.result())}
 	d.Body, d.ContentType = a2a.NotificationBody(piece, s.relay.Webhook)

@@ -2,6 +2,7 @@ package call
 
 import (
 	"bytes"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -9,19 +10,31 @@ import (
 // Leaves yields each name, string and number in a JSON value.
 // It reports false if yield did. The value must be valid.
 func Leaves(value jsontext.Value, yield func(string) bool) bool {
-	if len(value) == 0 {
-		return true
-	}
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(value))
+	text := string(value) // most leaves are cut from this one copy
+	// To look for duplicates again would take longer than the rest.
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true))
 	for {
-		token, err := decoder.ReadToken()
+		kind := decoder.PeekKind()
+		if kind != '"' && kind != '0' {
+			if _, err := decoder.ReadToken(); err != nil {
+				return true
+			}
+			continue
+		}
+		raw, err := decoder.ReadValue()
 		if err != nil {
 			return true
 		}
-		if kind := token.Kind(); kind == '"' || kind == '0' {
-			if !yield(token.String()) {
-				return false
-			}
+		end := int(decoder.InputOffset())
+		leaf := text[end-len(raw) : end]
+		if strings.Contains(leaf, `\`) {
+			unquoted, _ := jsontext.AppendUnquote(nil, raw) // the decoder has checked it
+			leaf = string(unquoted)
+		} else if kind == '"' {
+			leaf = leaf[1 : len(leaf)-1]
+		}
+		if !yield(leaf) {
+			return false
 		}
 	}
 }

@@ -134,6 +134,7 @@ type Output struct {
 
 	EndsTurn bool // the target now waits for its caller, or is done
 	Last     bool // nothing that matters can follow
+	Followed bool // it is small, and the next output has come already
 }
 
 // Source returns the name under which an output of target taints its reader, or "" if it does not.
@@ -224,6 +225,8 @@ type Responder interface {
 	Refuse(r Refusal, inWords bool)
 	// Started reports whether any of the answer has been written.
 	Started() bool
+	// Streaming reports whether the answer is a stream that goes on. What is written to one must be flushed.
+	Streaming() bool
 	// Close ends an answer that went well.
 	Close()
 }

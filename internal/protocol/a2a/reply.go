@@ -30,6 +30,7 @@ func (r *reply) Next() (call.Output, error) {
 		e.DropArtifacts(list)
 	}
 	out := output(e, r.Streaming(), r.messageID)
+	out.Followed = r.Followed()
 	if out.Kind == call.WebhookList && r.request.q.Op != wire.PushList {
 		out.Kind = call.OneWebhook
 	}

@@ -22,6 +22,7 @@ type responder struct {
 
 func (r *responder) Send(p call.Piece) error { return r.writer.Send(p.(piece).Event) }
 func (r *responder) Started() bool           { return r.writer.Started() }
+func (r *responder) Streaming() bool         { return r.writer.Streaming() }
 func (r *responder) Close()                  { r.writer.Close() }
 
 func (r *responder) KeepAlive() error {

@@ -37,7 +37,7 @@ type Options struct {
 	// application's own JSON, which can be of any size.
 	Levels func(key string) int
 
-	duplicates bool // are allowed, for Readings alone
+	duplicates bool // are not looked for: Readings wants them, and a tree's own bytes have none
 }
 
 var byteOrderMark = []byte("\ufeff")

@@ -102,7 +102,7 @@ func (n *Node) RewriteStrings(f func(string) string) error {
 }
 
 func rewrite(raw []byte, f func(string) string) ([]byte, error) {
-	p := newParser(raw, Options{})
+	p := newParser(raw, Options{duplicates: true})
 	defer p.release()
 	var out []byte
 	copied := 0
@@ -141,7 +141,7 @@ func Numbers(value jsontext.Value) iter.Seq[string] {
 		if len(value) == 0 {
 			return
 		}
-		for decoder := jsontext.NewDecoder(bytes.NewBuffer(value)); ; {
+		for decoder := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true)); ; {
 			token, err := decoder.ReadToken()
 			if err != nil || token.Kind() == '0' && !yield(token.String()) {
 				return

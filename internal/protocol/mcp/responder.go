@@ -24,7 +24,8 @@ type responder struct {
 	cleanups                  []func() // of the wait for that hold
 }
 
-func (r *responder) Started() bool { return r.started }
+func (r *responder) Started() bool   { return r.started }
+func (r *responder) Streaming() bool { return r.streaming && !r.ended }
 
 func (r *responder) Close() {
 	r.ended = true
@@ -104,10 +105,7 @@ func (r *responder) writeEvent(p *piece) (err error) {
 	default:
 		_, err = io.WriteString(r.w, ": keep-alive\n\n")
 	}
-	if err != nil || p.final { // the last event leaves with the end of the response, in one write
-		return err
-	}
-	return http.NewResponseController(r.w).Flush()
+	return err
 }
 
 // Held shows the link by a URL elicitation if the caller takes those, and otherwise answers with an error for the model.

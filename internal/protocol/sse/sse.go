@@ -98,6 +98,19 @@ func (s *Reader) Begun() bool {
 	return len(bytes.Trim(ahead, "\r\n")) > 0
 }
 
+// Ready reports whether all of the next event has been read from the stream, so
+// that Next will not wait. Call it only between events.
+func (s *Reader) Ready() bool {
+	ahead, _ := s.r.Peek(s.r.Buffered())
+	for hasData := false; ; {
+		line, rest, whole := bytes.Cut(ahead, []byte("\n"))
+		if blank := len(line) == 0 || string(line) == "\r"; !whole || blank && hasData {
+			return whole
+		}
+		hasData, ahead = hasData || bytes.HasPrefix(line, []byte("data:")), rest
+	}
+}
+
 // slack is room for an event's field names and id, beside its data.
 const slack = 1 << 10
 

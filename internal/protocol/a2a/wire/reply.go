@@ -26,6 +26,7 @@ type Reply struct {
 	sse       *sse.Reader
 	mender    jsontree.Mender
 	pending   *Event // a unary reply, until Next takes it
+	followed  bool   // see Followed
 	done      bool
 }
 
@@ -103,6 +104,9 @@ func (r *Reply) Misunderstood() bool {
 	return form == codeForms[CodeUnknownMethod] || form == codeForms[CodeInvalidRequest] || form == codeForms[CodeVersion]
 }
 
+// Followed reports whether the last event was small, and the next has come already.
+func (r *Reply) Followed() bool { return r.followed }
+
 // Close releases the connection, and cancels a stream that has not ended.
 func (r *Reply) Close() { _ = r.resp.Body.Close() }
 
@@ -130,7 +134,9 @@ func (r *Reply) Next() (*Event, error) {
 }
 
 func (r *Reply) nextSSE() (*Event, error) {
+	const small = 4 << 10
 	event, err := r.sse.Next()
+	r.followed = len(event.Data) <= small && r.sse.Ready()
 	switch {
 	case errors.Is(err, sse.ErrTooLarge):
 		return nil, ErrTooLarge

@@ -79,8 +79,8 @@ func TestFaultsInStreams(t *testing.T) {
 			q, rec := call(b, V1, Subscribe), httptest.NewRecorder()
 			w := NewWriter(rec, q)
 			for _, e := range before {
-				if err := w.Send(e); err != nil || !rec.Flushed {
-					t.Fatalf("%v: error %v, flushed %t", b, err, rec.Flushed)
+				if err := w.Send(e); err != nil || !w.Streaming() {
+					t.Fatalf("%v: error %v, streaming %t", b, err, w.Streaming())
 				}
 			}
 			w.Fail(f)

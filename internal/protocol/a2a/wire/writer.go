@@ -22,9 +22,11 @@ func NewWriter(w http.ResponseWriter, q *Request) *Writer { return &Writer{w: w,
 // Started reports whether the response's headers have been written.
 func (w *Writer) Started() bool { return w.started }
 
-// Send writes an event in the shape that the operation returns, and flushes it
-// if it is part of a stream. Nothing can follow an error or a unary reply. If
-// the event cannot be put into the caller's binding, nothing is written.
+// Streaming reports whether the answer is a stream that has begun and not ended.
+func (w *Writer) Streaming() bool { return w.streaming && !w.ended }
+
+// Send writes an event in the shape that the operation returns. Nothing can follow an error
+// or a unary reply. If the event cannot be put into the caller's binding, nothing is written.
 func (w *Writer) Send(e *Event) error {
 	if w.ended {
 		return errors.New("the reply has ended")
@@ -53,7 +55,7 @@ func (w *Writer) Send(e *Event) error {
 	default:
 		err = w.envelope(e, payload).Write(w.w, "data: ", "\n\n")
 	}
-	return cmp.Or(err, w.flush())
+	return err
 }
 
 // Fail answers with a fault: as the whole reply if nothing has been sent, and
@@ -68,13 +70,6 @@ func (w *Writer) Close() {
 		w.w.Header()[http.TrailerPrefix+"Grpc-Status"] = []string{"0"}
 	}
 	w.ended = true
-}
-
-func (w *Writer) flush() error {
-	if !w.streaming {
-		return nil
-	}
-	return http.NewResponseController(w.w).Flush()
 }
 
 func (w *Writer) start(first *Event) {
@@ -124,7 +119,7 @@ func (w *Writer) sendGRPC(e *Event, payload *node) error {
 		h["Content-Length"] = nil // net/http would add one to a short reply, which has trailers to come
 	}
 	_, err := w.w.Write(frame)
-	return cmp.Or(err, w.flush())
+	return err
 }
 
 var null = []byte("null")
