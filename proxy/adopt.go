@@ -28,7 +28,7 @@ func (p *Proxy) adoptOlderTasks(ctx context.Context, t *trail, f *loaded, reques
 			return f, err
 		}
 	}
-	return p.load(ctx, f.caller, t.target, t.action)
+	return p.load(ctx, &f.caller, t)
 }
 
 // adopt asks the target for a task, in a call of its own in the caller's name. So whose the task
@@ -36,13 +36,12 @@ func (p *Proxy) adoptOlderTasks(ctx context.Context, t *trail, f *loaded, reques
 func (p *Proxy) adopt(ctx context.Context, t trail, lister call.Lister, id string) error {
 	t.arrival, t.action, t.digest = t.arrive(t.headers), lister.Row(id).Action(), ""
 	t.action.Names = call.Names{} // as in a list, the task is nobody's until the target has answered
-	facts, err := p.load(ctx, t.caller, t.target, t.action)
+	facts, err := p.load(ctx, &t.caller, &t)
 	if err != nil {
 		return err
 	}
-	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
-	t.verdict, err = p.waive(ctx, &t, facts, err)
-	if err != nil {
+	t.verdict, err = p.decide(ctx, &t, facts)
+	if err := p.waive(ctx, &t, facts, err); err != nil {
 		return err
 	}
 	t.verdict.would = ruling{} // the caller's own call says that

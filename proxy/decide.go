@@ -63,8 +63,8 @@ func (v *verdict) held() bool {
 }
 
 // decide runs every check. It reads only what was loaded, and writes nothing.
-func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.Action, f *loaded) (v verdict, err error) {
-	c := f.caller
+func (p *Proxy) decide(ctx context.Context, t *trail, f *loaded) (v verdict, err error) {
+	c, to, action := &f.caller, t.target, &t.action
 	if p.revoked(chainOf(c), c.Origin) {
 		return v, call.ErrRevoked
 	}
@@ -74,10 +74,10 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 	}
 	v.continues = action.Continues
 	if len(f.holds) > 0 && f.answering == nil && !v.continues {
-		v.match = p.attempt(action, v.Task, f).Match(f.holds, in.time)
+		v.match = p.attempt(action, v.Task, f).Match(f.holds, t.time)
 	}
 	v.hold = cmp.Or(f.answering, v.match.Repeats)
-	v.chain, v.closed, err = p.settleChain(in.id, c, action.Effect, v.Task, v.hold)
+	v.chain, v.closed, err = p.settleChain(t.id, c, action.Effect, v.Task, v.hold)
 	if err != nil {
 		return v, err
 	}
@@ -95,13 +95,14 @@ func (p *Proxy) decide(ctx context.Context, in arrival, to target, action call.A
 		v.judged, v.targets = true, f.targets
 	}
 	dropped := authority.Dropped(v.Task, f.Facts)
-	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.Delegates(), in.time)
+	v.grant = authority.Narrow(c.Grant, p.Agents.Wanted(to.Agent, action.Tool).Without(dropped), to.Delegates(), t.time)
 
 	if v.hold == nil { // else nothing is sent, and the hold's own sending may have used the mandate up
-		v.use, v.cannotSpend = f.commerce.Check(v.Task, f.Facts, in.time)
+		v.use, v.cannotSpend = f.commerce.Check(v.Task, f.Facts, t.time)
 	}
 	v.offered, v.reachedRules = v.grant.Scopes().List(), true
-	return p.applyRules(ctx, standard{rules: p.Policy()}, to, action, v, f)
+	err = p.applyRules(ctx, standard{rules: p.Policy()}, t, &v, f)
+	return v, err
 }
 
 // A standard is what a call is judged by: the policy in force, a draft, or what stays in force while observing.
@@ -111,7 +112,7 @@ type standard struct {
 }
 
 // meetsCard is the function of that name, but for the scopes if s waives them.
-func (s standard) meetsCard(c call.Caller, to target, tool string, scopes tokens.Scopes) error {
+func (s standard) meetsCard(c *call.Caller, to target, tool string, scopes tokens.Scopes) error {
 	err := meetsCard(c, to, tool, scopes)
 	if err != nil && s.waivesScopes && call.AsRefusal(err).Reason == call.InsufficientScope {
 		return nil
@@ -119,34 +120,34 @@ func (s standard) meetsCard(c call.Caller, to target, tool string, scopes tokens
 	return err
 }
 
-// applyRules is the end of decide: Rego, the limit on messages, the card's demands, and what the call spends.
-func (p *Proxy) applyRules(ctx context.Context, by standard, to target, action call.Action, v verdict, f *loaded) (_ verdict, err error) {
-	c := f.caller
+// applyRules is the end of decide: Rego, the limit on messages, the card's demands, and what the call spends. It completes v.
+func (p *Proxy) applyRules(ctx context.Context, by standard, t *trail, v *verdict, f *loaded) (err error) {
+	c, to, action := &f.caller, t.target, &t.action
 	v.policy, v.claims = by.rules.Digest(), by.rules.Claims(c.Origin.Claims)
 	rules := by.rules
 	if c.Alone { // rules about users have nobody to judge
 		rules, err = rules.BeforeUser()
 	}
 	if err == nil {
-		v.decision, err = rules.Decide(ctx, policyInput(c, to, action, &v))
+		v.decision, err = rules.Decide(ctx, policyInput(c, to, action, v))
 	}
 	if err != nil {
-		return v, call.Refuse(call.Unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").Because(err)
+		return call.Refuse(call.Unavailable, "the policy could not be evaluated; the operator finds the cause under this call's id").Because(err)
 	}
 	dropped := authority.Dropped(v.Task, f.Facts).Union(tokens.NewScopes(v.decision.DropScopes...))
 	v.grant = v.grant.Narrow(v.grant.Scopes().Without(dropped), v.grant.Expiry())
-	if err := cmp.Or(p.enforce(by, c, to, action, &v, dropped, f.Messages), v.cannotSpend); err != nil {
-		return v, err
+	if err := cmp.Or(p.enforce(by, c, to, action, v, dropped, f.Messages), v.cannotSpend); err != nil {
+		return err
 	}
 	// An earlier hold still holds the call: it may be this very payment, made or denied without the mandate.
 	if v.use.StandsIn {
 		v.decision = v.decision.Confirmed()
 	}
-	return v, f.Err()
+	return f.Err()
 }
 
 // enforce turns what Rego said, the limit on messages and the card's demands into a refusal.
-func (p *Proxy) enforce(by standard, c call.Caller, to target, action call.Action, v *verdict, dropped tokens.Scopes, messages int) error {
+func (p *Proxy) enforce(by standard, c *call.Caller, to target, action *call.Action, v *verdict, dropped tokens.Scopes, messages int) error {
 	if why := v.decision.Delegation; len(why) > 0 {
 		return call.Refuse(call.DelegationDenied, strings.Join(why, "; "))
 	}
@@ -169,7 +170,7 @@ func (p *Proxy) enforce(by standard, c call.Caller, to target, action call.Actio
 }
 
 // chainOf returns the chain that a caller's authority belongs to, or "" if it comes with none.
-func chainOf(c call.Caller) string {
+func chainOf(c *call.Caller) string {
 	switch {
 	case c.Approval != nil:
 		return c.Approval.Chain
@@ -181,7 +182,7 @@ func chainOf(c call.Caller) string {
 
 // settleChain picks the call's chain: its authority's, that of the hold or task that it names, or a new one.
 // What a revoked chain began stays shut. Taken up in another chain, its agents' tokens would come back to life.
-func (p *Proxy) settleChain(id string, c call.Caller, effect call.Effect, task call.Task, hold *approvals.Hold) (chain string, closed bool, err error) {
+func (p *Proxy) settleChain(id string, c *call.Caller, effect call.Effect, task call.Task, hold *approvals.Hold) (chain string, closed bool, err error) {
 	var held string
 	if hold != nil {
 		held = hold.Chain
@@ -194,7 +195,7 @@ func (p *Proxy) settleChain(id string, c call.Caller, effect call.Effect, task c
 }
 
 // attempt describes a request that acts, as it is compared with its owner's holds.
-func (p *Proxy) attempt(action call.Action, task call.Task, f *loaded) approvals.Attempt {
+func (p *Proxy) attempt(action *call.Action, task call.Task, f *loaded) approvals.Attempt {
 	a := approvals.Attempt{Owner: f.owner.Key, Tool: action.Tool, Context: task.Context}
 	if ticket := f.caller.Ticket; ticket != nil {
 		a.Conversation = ticket.Conversation
@@ -207,7 +208,7 @@ func (p *Proxy) attempt(action call.Action, task call.Task, f *loaded) approvals
 	return a
 }
 
-func policyInput(c call.Caller, to target, action call.Action, v *verdict) *policy.Input {
+func policyInput(c *call.Caller, to target, action *call.Action, v *verdict) *policy.Input {
 	in := &policy.Input{
 		Protocol:  action.Protocol,
 		Operation: action.Operation,

@@ -15,10 +15,9 @@ func (p *Proxy) tryDraft(ctx context.Context, t *trail, f *loaded, refusal error
 	if draft == nil || !t.verdict.reachedRules {
 		return ruling{}
 	}
-	var drafted verdict
-	_, err := p.recovering(ctx, t.id, func(ctx context.Context) (_ outcome, err error) {
-		drafted, err = p.applyRules(ctx, standard{rules: draft}, t.target, t.action, t.verdict, f)
-		return outcome{}, err
+	drafted := t.verdict
+	_, err := p.recovering(ctx, t.id, func(ctx context.Context) (outcome, error) {
+		return outcome{}, p.applyRules(ctx, standard{rules: draft}, t, &drafted, f)
 	})
 	// A draft is given less time than it would have in force, so this says nothing of its ruling.
 	if errors.Is(call.AsRefusal(err).Cause, policy.ErrTimeout) {

@@ -31,7 +31,8 @@ const (
 var errNowATask = errors.New("the hold is now a task")
 
 // hold answers a call with how its hold stands, or with what came of it.
-func (p *Proxy) hold(ctx context.Context, t trail, f *loaded, request call.Request, a *answer) (outcome, error) {
+func (p *Proxy) hold(ctx context.Context, judged *trail, f *loaded, request call.Request, a *answer) (outcome, error) {
+	t := *judged // what is noted here must not stay, should the call be judged again
 	h, err := p.holdFor(ctx, &t, f, request)
 	if err != nil {
 		return outcome{}, err
@@ -90,7 +91,7 @@ func (p *Proxy) holdFor(ctx context.Context, t *trail, f *loaded, request call.R
 
 func (p *Proxy) openHold(ctx context.Context, t *trail, f *loaded, request call.Request) (*approvals.Hold, error) {
 	c, v := t.caller, t.verdict
-	attempt := p.attempt(t.action, v.Task, f)
+	attempt := p.attempt(&t.action, v.Task, f)
 	unknown, _ := taint.TargetLabels(v.targets)
 	draft := approvals.Hold{
 		Shown: approvals.Shown{
@@ -115,7 +116,7 @@ func (p *Proxy) openHold(ctx context.Context, t *trail, f *loaded, request call.
 	if err != nil {
 		return nil, err
 	}
-	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(p.callerKey(c), c.Ticket != nil), Capture: t.capture()}); err != nil {
+	if err := p.store(ctx, f.Facts, store.Change{Marks: draft.Marks(f.callerKey, c.Ticket != nil), Capture: t.capture()}); err != nil {
 		return nil, err
 	}
 	kept := approvals.Request{Stored: stored, Sender: new(p.senderOf(t)), Derived: v.derived, Targets: v.targets, Earlier: v.match.Shown(), Purchase: v.use.Purchase}

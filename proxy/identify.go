@@ -30,17 +30,18 @@ func (p *Proxy) identify(r *http.Request, in arrival, to target, action call.Act
 	return caller, admit(caller, to)
 }
 
-// whoWasLost returns as much as can be known of a caller that has named no target, for the record of its refusal.
-func (p *Proxy) whoWasLost(ctx context.Context, r *http.Request, t *trail) call.Caller {
-	c, err := p.identify(r, t.arrival, target{}, call.Action{})
-	if err != nil || c.Ticket == nil {
-		return c
+// noteLost notes as much as can be known of a call that is refused for its address, for the record.
+func (p *Proxy) noteLost(ctx context.Context, r *http.Request, t *trail, exchange call.Exchange) {
+	t.action = exchange.Action()
+	if t.target.Agent != nil {
+		return
 	}
+	c, err := p.identify(r, t.arrival, target{}, call.Action{})
 	facts := call.NewFacts(call.Key{})
-	if p.loadMarks(ctx, facts, authority.Holders(c)...) == nil {
+	if err == nil && c.Ticket != nil && p.loadMarks(ctx, facts, authority.Holders(c)...) == nil {
 		c, _, _ = p.authorities.Join(c, facts, t.time) // even an authority that has ended says whom it was for
 	}
-	return c
+	t.caller = c
 }
 
 func (p *Proxy) door(in arrival, to target) identity.Door {
@@ -63,7 +64,7 @@ func admit(c call.Caller, to target) error {
 	if err := identity.CheckToken(c, to.Agent.Agent); err != nil || c.Ticket != nil {
 		return err
 	}
-	if r, ok := errors.AsType[call.Refusal](meetsCard(c, to, "", c.Grant.Scopes())); ok && r.Status == http.StatusUnauthorized {
+	if r, ok := errors.AsType[call.Refusal](meetsCard(&c, to, "", c.Grant.Scopes())); ok && r.Status == http.StatusUnauthorized {
 		return r
 	}
 	return nil
@@ -83,7 +84,7 @@ func (p *Proxy) admitLate(c call.Caller, to target, action call.Action) (target,
 
 // meetsCard enforces the card's security requirements, and the operator's, on a caller that has these scopes.
 // tool is the one that it calls, or "".
-func meetsCard(c call.Caller, to target, tool string, scopes tokens.Scopes) error {
+func meetsCard(c *call.Caller, to target, tool string, scopes tokens.Scopes) error {
 	if c.Alone { // it reaches no target
 		return nil
 	}

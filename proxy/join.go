@@ -38,7 +38,7 @@ func (p *Proxy) join(ctx context.Context, t *trail) (call.Caller, error) {
 		return c, err
 	}
 	standing := c.Agent != nil && c.Ticket == nil && !c.ShowsUser()
-	if standing && join.Need != call.NeedsChain && meetsCard(c, t.target, "", c.Grant.Scopes()) != nil {
+	if standing && join.Need != call.NeedsChain && meetsCard(&c, t.target, "", c.Grant.Scopes()) != nil {
 		c, err = p.identifier.Alone(ctx, c, t.time) // its standing scopes are for something else
 	}
 	if err != nil || t.slot.Paid() {
@@ -50,7 +50,7 @@ func (p *Proxy) join(ctx context.Context, t *trail) (call.Caller, error) {
 // loadOrAlone is load, but a request that needs no chain outlives the one that its baggage names.
 // Refused, it could cost an agent the session that all its users share.
 func (p *Proxy) loadOrAlone(ctx context.Context, t *trail) (*loaded, error) {
-	facts, err := p.load(ctx, t.caller, t.target, t.action)
+	facts, err := p.load(ctx, &t.caller, t)
 	r, _ := errors.AsType[call.Refusal](err)
 	byToken := t.caller.Token != nil && t.caller.Token.Hop != nil
 	if r.Reason != call.AuthorityEnded || t.action.Join.Need == call.NeedsChain || byToken {
@@ -60,7 +60,7 @@ func (p *Proxy) loadOrAlone(ctx context.Context, t *trail) (*loaded, error) {
 	if err != nil {
 		return facts, err
 	}
-	return p.load(ctx, alone, t.target, t.action)
+	return p.load(ctx, &alone, t)
 }
 
 // party returns whom a permit's ids and sessions are bound to.

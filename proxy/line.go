@@ -49,7 +49,11 @@ type line struct {
 func (p *Proxy) openLine(caller context.Context, pm *permit, names call.Names, credential string) *line {
 	l := &line{permit: pm, names: names, credential: credential}
 	if pm.action.Effect.Acts() && !pm.action.LeavingCancels {
-		l.ctx, l.hangUp = context.WithCancelCause(trace.ContextWithSpanContext(p.Process.calls, trace.SpanContextFromContext(caller)))
+		calls := p.Process.calls
+		if pm.trace != "" {
+			calls = trace.ContextWithSpanContext(calls, trace.SpanContextFromContext(caller))
+		}
+		l.ctx, l.hangUp = context.WithCancelCause(calls)
 		stop := context.AfterFunc(caller, func() {
 			pm.slot.Abandon()
 			if l.heardOut.Load() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -71,7 +72,7 @@ func (s *passage) refresh(ctx context.Context, lister call.Lister, credential st
 	if err != nil {
 		return err
 	}
-	if err := s.eachRow(ctx, rows, func(i int) error { return s.follow(ctx, outputs[i]) }); err != nil {
+	if err := s.eachRow(ctx, rows, func(i int) error { return s.follow(ctx, outputs[i], time.Now()) }); err != nil {
 		return err
 	}
 	change := s.pending

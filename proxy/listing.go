@@ -10,13 +10,13 @@ import (
 // mayCall reports whether a call to one of the target's tools could pass, so that a caller is
 // listed no others. For no tool it is about the rest of the server. The call itself is judged in full.
 func (pm *permit) mayCall(tool string) bool {
-	c, to := pm.caller, pm.target
+	c, to := &pm.caller, pm.target
 	by, err := pm.listingStandard()
 	if err != nil {
 		return false
 	}
 	offered := c.Grant.Scopes().Intersect(pm.p.Agents.Wanted(to.Agent, tool))
-	decision, err := by.rules.Decide(context.Background(), policyInput(c, to, mcp.Use(tool), &verdict{offered: offered.List()}))
+	decision, err := by.rules.Decide(context.Background(), policyInput(c, to, new(mcp.Use(tool)), &verdict{offered: offered.List()}))
 	if err != nil || decision.Verdict() == "deny" {
 		return false
 	}

@@ -20,9 +20,11 @@ import (
 type loaded struct {
 	*call.Facts
 	caller call.Caller // with its chain's authority
-	owner  ownership.Owner
-	reader taint.Reader
-	values taint.Values
+	// callerKey names the caller and its subject, whatever the target.
+	callerKey call.Key
+	owner     ownership.Owner
+	reader    taint.Reader
+	values    taint.Values
 	// judged says that the call is to a tool whose arguments the operator has described.
 	judged  bool
 	targets []call.Target
@@ -34,8 +36,9 @@ type loaded struct {
 
 // load reads the facts about a call. That is one trip to the store, unless the
 // call has to do with a hold, a mandate, a checkout or a new target, or shows a handle from an earlier turn.
-func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.Action) (f *loaded, err error) {
-	f = &loaded{Facts: call.NewFacts(call.NewHolder(time.Now())), caller: c, owner: ownership.Of(c, to.Name, p.key)}
+func (p *Proxy) load(ctx context.Context, c *call.Caller, t *trail) (f *loaded, err error) {
+	to, action, now := t.target, &t.action, time.Now()
+	f = &loaded{Facts: call.NewFacts(call.NewHolder(now)), caller: *c, callerKey: p.taint.Starter(c.Name(), c.Subject), owner: ownership.Of(*c, to.Name, p.key)}
 	f.resolved, err = p.resolveHolds(ctx, f.owner.Key, action)
 	if err != nil {
 		return f, err
@@ -48,7 +51,7 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	}
 	for moved := true; moved; {
 		f.reader = p.taint.Reader(f.caller)
-		if err := p.lookup(ctx, f.Facts, p.query(f, to, action)); err != nil {
+		if err := p.lookup(ctx, f.Facts, p.query(f, to, action.Effect)); err != nil {
 			return f, err
 		}
 		f.caller, moved, err = p.authorities.Join(f.caller, f.Facts, time.Now())
@@ -70,39 +73,36 @@ func (p *Proxy) load(ctx context.Context, c call.Caller, to target, action call.
 	if err != nil {
 		return f, err
 	}
-	f.commerce, err = p.commerce.Load(ctx, f.caller, f.owner.Key, to.Agent.Agent, action, time.Now())
+	f.commerce, err = p.commerce.Load(ctx, f.caller, f.owner.Key, to.Agent.Agent, *action, now)
 	if err != nil {
 		return f, err
 	}
-	if action.Effect.Acts() && c.Approval == nil && approvals.MayHave(p.callerKey(c), to.Name, f.Facts) {
+	if action.Effect.Acts() && c.Approval == nil && approvals.MayHave(f.callerKey, to.Name, f.Facts) {
 		f.holds, err = p.holds.OfSubject(ctx, c.Subject)
 	}
 	return f, err
 }
 
-func (p *Proxy) query(f *loaded, to target, action call.Action) store.Query {
-	c, names := f.caller, f.names
+func (p *Proxy) query(f *loaded, to target, effect call.Effect) store.Query {
+	c, names := &f.caller, f.names
 	q := store.Query{
 		Agent: to.Name, Owner: f.owner.Key, Tasks: names.Tasks(), Context: names.Context,
-		Holders: slices.Concat(f.reader.Holders(), f.values.Holders(), authority.Holders(c), []call.Key{p.callerKey(c)}),
+		Holders: slices.Concat(f.reader.Holders(), f.values.Holders(), authority.Holders(*c), []call.Key{f.callerKey}),
 	}
 	if names.Context != "" && names.Task == "" {
 		q.Holders = append(q.Holders, f.owner.Chosen("memory", names.Context, time.Time{}))
 	}
 	if p.known.Judges() {
-		q.Holders = append(q.Holders, p.known.Holders(c, f.targets)...)
+		q.Holders = append(q.Holders, p.known.Holders(*c, f.targets)...)
 	}
-	if action.Effect == call.Stops {
+	if effect == call.Stops {
 		q.Holders = append(q.Holders, p.authorities.TaskHolder(call.Task{Owner: f.owner.Key, ID: names.Task}))
 	}
-	if c.Ticket != nil && c.Approval == nil && action.Effect.Acts() {
+	if c.Ticket != nil && c.Approval == nil && effect.Acts() {
 		q.Count = p.key("messages", c.Ticket.Turn)
 	}
 	return q
 }
-
-// callerKey names a caller and its subject, whatever the target.
-func (p *Proxy) callerKey(c call.Caller) call.Key { return p.taint.Starter(c.Name(), c.Subject) }
 
 // tracksValues reports whether anything could use them.
 func (p *Proxy) tracksValues() bool {
@@ -151,7 +151,7 @@ type resolved struct {
 	answering, through *approvals.Hold
 }
 
-func (p *Proxy) resolveHolds(ctx context.Context, owner call.Key, action call.Action) (resolved, error) {
+func (p *Proxy) resolveHolds(ctx context.Context, owner call.Key, action *call.Action) (resolved, error) {
 	r := resolved{names: action.Names}
 	if !slices.ContainsFunc(action.Names.Tasks(), approvals.IsID) {
 		return r, nil

@@ -7,24 +7,24 @@ import (
 	"github.com/hopguard/hopguard/internal/call"
 )
 
-// waive is what `mode: observe` does to a verdict. refusal is what decide returned with it.
+// waive is what `mode: observe` does to t's verdict. refusal is what decide returned with it.
 //
 // A call that would be refused or held is judged again, by the firm standard. So
 // nothing is let through but by passing each check that stays in force. A request that
 // names or repeats a hold is still answered for by that hold: sent, it could be
 // carried out twice, or after a person has denied it.
-func (p *Proxy) waive(ctx context.Context, t *trail, f *loaded, refusal error) (verdict, error) {
-	v := t.verdict
-	would := rulingOf(&v, refusal)
+func (p *Proxy) waive(ctx context.Context, t *trail, f *loaded, refusal error) error {
+	v := &t.verdict
+	would := rulingOf(v, refusal)
 	if !v.reachedRules || would.decision == audit.Allow {
-		return v, refusal
+		return refusal
 	}
 	firm, err := p.firmStandard(t.target)
 	if err != nil {
-		return v, call.ErrCheck.Because(err)
+		return call.ErrCheck.Because(err)
 	}
 	v.would, v.match.Earlier, v.overLimit = would, nil, false
-	return p.applyRules(ctx, firm, t.target, t.action, v, f)
+	return p.applyRules(ctx, firm, t, v, f)
 }
 
 // firmStandard returns what stays in force on calls to a target that is only observed. One that is

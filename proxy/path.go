@@ -24,15 +24,25 @@ type trail struct {
 
 // path is the whole path of a call, in every protocol. A step that returns an
 // error ends the call, and serve records and sends the refusal.
-func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange call.Exchange, a *answer) (_ outcome, err error) {
-	// Who is calling, and for whom? A stranger's body is never read.
-	t.caller, err = p.identify(r, t.arrival, t.target, t.action)
+func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange call.Exchange, a *answer) (outcome, error) {
+	request, err := p.read(ctx, t, r, exchange)
 	if err != nil {
 		return outcome{}, err
 	}
+	return p.carryOut(ctx, t, request, a)
+}
+
+// read finds out who asks for what.
+func (p *Proxy) read(ctx context.Context, t *trail, r *http.Request, exchange call.Exchange) (_ call.Request, err error) {
+	// Who is calling, and for whom? A stranger's body is never read.
+	t.action = exchange.Action()
+	t.caller, err = p.identify(r, t.arrival, t.target, t.action)
+	if err != nil {
+		return nil, err
+	}
 	t.slot, err = p.enter(r, t)
 	if err != nil {
-		return outcome{}, err
+		return nil, err
 	}
 
 	// What do they ask for? The body may also name the target, or the chain.
@@ -40,21 +50,18 @@ func (p *Proxy) path(ctx context.Context, t *trail, r *http.Request, exchange ca
 	t.action = exchange.Action()
 	t.target, err = p.admitLate(t.caller, t.target, t.action)
 	if err != nil {
-		return outcome{}, err
+		return nil, err
 	}
 	t.caller, err = p.join(ctx, t)
 	if err := cmp.Or(decodeErr, err); err != nil {
-		return outcome{}, err
+		return nil, err
 	}
 	t.digest = p.digest(t.target, t.action)
-	if err := p.reserve(t.slot, t.action); err != nil {
-		return outcome{}, err
-	}
-	return p.carryOut(ctx, t, request, a)
+	return request, p.reserve(t.slot, t.action)
 }
 
 // carryOut is the rest of the path. The request does not reach its target before pass.
-func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a *answer) (_ outcome, err error) {
+func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a *answer) (outcome, error) {
 	// What does the store know? Which chain is this?
 	facts, err := p.loadOrAlone(ctx, t)
 	t.caller = facts.caller
@@ -65,21 +72,11 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 		return outcome{}, err
 	}
 
-	// Do ownership, the card and Rego allow it? This writes nothing.
-	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
-	if err == nil {
-		t.verdict.overLimit, err = p.overUnconfirmed(ctx, t, facts)
-	}
-	// What would a draft policy say? If the target is only observed, what still stands?
-	t.verdict.draft = p.tryDraft(ctx, t, facts, err)
-	if t.target.Observed() {
-		t.verdict, err = p.waive(ctx, t, facts, err)
-	}
-	if err != nil {
+	if err := p.judge(ctx, t, facts); err != nil {
 		return outcome{}, err
 	}
 	if t.verdict.held() {
-		result, err := p.hold(ctx, *t, facts, request, a)
+		result, err := p.hold(ctx, t, facts, request, a)
 		if errors.Is(err, errNowATask) {
 			return p.carryOut(ctx, t, request, a)
 		}
@@ -93,4 +90,19 @@ func (p *Proxy) carryOut(ctx context.Context, t *trail, request call.Request, a 
 	}
 	// Send it. Then, for each output: check, label and clean, record, pass on.
 	return p.pass(ctx, permit, request, a)
+}
+
+// judge gives t its verdict.
+func (p *Proxy) judge(ctx context.Context, t *trail, facts *loaded) (err error) {
+	// Do ownership, the card and Rego allow it? This writes nothing.
+	t.verdict, err = p.decide(ctx, t, facts)
+	if err == nil {
+		t.verdict.overLimit, err = p.overUnconfirmed(ctx, t, facts)
+	}
+	// What would a draft policy say? If the target is only observed, what still stands?
+	t.verdict.draft = p.tryDraft(ctx, t, facts, err)
+	if t.target.Observed() {
+		err = p.waive(ctx, t, facts, err)
+	}
+	return err
 }

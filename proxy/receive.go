@@ -102,7 +102,8 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 	if out.Kind == call.Failure {
 		s.outcome.reason, s.outcome.detail = "agent_error", "the agent answered with an error, which was passed on"
 	}
-	if err := s.follow(ctx, out); err != nil {
+	now := time.Now()
+	if err := s.follow(ctx, out, now); err != nil {
 		return nil, call.AsRefusal(err)
 	}
 	s.mark(s.verdict.use.Marks(s.follower.Task)...)
@@ -120,15 +121,15 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 	source := out.Source(s.target.Name)
 	s.hearing.From(source)
 	if s.keep == nil && source != "" {
-		marks, gained := s.p.taint.Up(s.facts.reader, source, s.follower.Task.Memory, s.facts.Facts, time.Now().Add(delay))
+		marks, gained := s.p.taint.Up(s.facts.reader, source, s.follower.Task.Memory, s.facts.Facts, now.Add(delay))
 		s.mark(marks...)
 		s.outcome.gained = s.outcome.gained.Union(gained.Without(s.verdict.taint))
 	}
 	if s.hearing != nil && source != "" && s.p.known.Judges() {
-		s.mark(s.p.known.Heard(s.caller.Subject, time.Now()))
+		s.mark(s.p.known.Heard(s.caller.Subject, now))
 	}
 	if vouches := s.p.known.Vouches(s.target.Name, out.Tool); vouches != nil && out.Structured != nil && !s.stored {
-		s.mark(s.p.known.Vouch(s.caller.Subject, vouches, out.Structured(), time.Now())...)
+		s.mark(s.p.known.Vouch(s.caller.Subject, vouches, out.Structured(), now)...)
 	}
 	if s.keep == nil {
 		if err := s.findNotices(ctx, out); err != nil {
@@ -136,7 +137,7 @@ func (s *passage) receive(ctx context.Context, out call.Output, delay time.Durat
 		}
 	}
 	pieces, err := s.cleaner.Clean(out, s.view())
-	s.mark(s.hearing.Marks(time.Now())...)
+	s.mark(s.hearing.Marks(now)...)
 	return pieces, err
 }
 
@@ -150,7 +151,7 @@ func (s *passage) flush() []call.Piece {
 }
 
 // follow checks the tasks that an output names, notes a new one as the caller's, and ends authorities with their task.
-func (s *passage) follow(ctx context.Context, out call.Output) error {
+func (s *passage) follow(ctx context.Context, out call.Output, now time.Time) error {
 	if s.stored {
 		return nil
 	}
@@ -167,7 +168,7 @@ func (s *passage) follow(ctx context.Context, out call.Output) error {
 		}
 	}
 	unnamed := s.follower.Task.ID == ""
-	if row, changed := s.follower.See(out, time.Now()); changed {
+	if row, changed := s.follower.See(out, now); changed {
 		s.pending.Tasks = append(s.pending.Tasks, row)
 	}
 	task := s.follower.Task
@@ -188,7 +189,6 @@ func (s *passage) follow(ctx context.Context, out call.Output) error {
 	if err := s.p.loadMarks(ctx, s.facts.Facts, s.p.authorities.TaskHolder(task), task.Memory); err != nil || task.ID == "" {
 		return err
 	}
-	now := time.Now()
 	switch {
 	case out.Task == task.ID && out.State.Ended:
 		given := s.p.authorities.Attached(task, s.authority, s.facts.Facts)

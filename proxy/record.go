@@ -80,7 +80,7 @@ func rulingOf(v *verdict, refusal error) ruling {
 func (t *trail) record(o outcome) *audit.Record {
 	c, v := &t.caller, &t.verdict
 	r := &audit.Record{
-		Kind: t.kind, Call: t.id, Chain: cmp.Or(v.chain, chainOf(*c), t.id), Parent: c.Parent, Time: t.time, Trace: t.trace,
+		Kind: t.kind, Call: t.id, Chain: cmp.Or(v.chain, chainOf(c), t.id), Parent: c.Parent, Time: t.time, Trace: t.trace,
 		Caller: c.Name(), Path: c.Origin.Path, Agent: t.target.name(),
 		Protocol: t.action.Protocol, Binding: t.action.Binding, Operation: t.action.Operation, Tool: t.action.Tool,
 		ScopesHeld: c.Grant.Scopes().List(), ScopesOffered: v.offered, Policy: v.policy, Claims: v.claims,
@@ -128,7 +128,7 @@ func (t *trail) record(o outcome) *audit.Record {
 
 // subject returns whom the call was for, as far as that is known.
 func (t *trail) subject() (id, issuer string) {
-	c := t.caller
+	c := &t.caller
 	switch token := cmp.Or(c.Token, c.Expired); {
 	case c.Anonymous() && t.slot == nil: // a stranger who was not let in
 		return "", ""

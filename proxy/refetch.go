@@ -59,7 +59,7 @@ func (p *Proxy) fetchCheckout(ctx context.Context, t trail, completion call.Requ
 		return nil, err
 	}
 	t.action, t.digest = get.Action(), ""
-	facts, err := p.load(ctx, t.caller, t.target, t.action)
+	facts, err := p.load(ctx, &t.caller, &t)
 	if err != nil {
 		return nil, err
 	}

@@ -142,11 +142,11 @@ func (p *Proxy) checkApproved(ctx context.Context, t *trail, h *approvals.Hold, 
 	}
 	t.action = request.Action()
 	t.digest = p.digest(t.target, t.action)
-	facts, err = p.load(ctx, t.caller, t.target, t.action)
+	facts, err = p.load(ctx, &t.caller, t)
 	if err != nil {
 		return nil, facts, err
 	}
-	t.verdict, err = p.decide(ctx, t.arrival, t.target, t.action, facts)
+	t.verdict, err = p.decide(ctx, t, facts)
 	return request, facts, err
 }
 

@@ -78,7 +78,6 @@ func (e entry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		named = agent.Agent
 	}
 	exchange := p.a2a.Open(w, r, named, rest, t.id)
-	t.action = exchange.Action()
 	var refusal error
 	switch {
 	case agent == nil && (!exchange.NamesAgentInBody() || rest != path):
@@ -99,7 +98,6 @@ func (e entry) serveMCP(w http.ResponseWriter, r *http.Request, t *trail, server
 		named = server.Agent
 	}
 	exchange := e.p.mcp.Open(w, r, named, t.id)
-	t.action = exchange.Action()
 	refusal := exchange.Refusal(e.base, rest)
 	if server == nil {
 		refusal = errNoServer.Because(fmt.Errorf("no server is at %.100q", r.URL.Path))
@@ -112,14 +110,12 @@ func (p *Proxy) serveExchange(w http.ResponseWriter, r *http.Request, t *trail, 
 	a := p.newAnswer(w, r, exchange)
 	p.serve(r, t, a, func(ctx context.Context) (outcome, error) {
 		if refusal != nil {
-			if t.target.Agent == nil {
-				t.caller = p.whoWasLost(ctx, r, t)
-			}
+			p.noteLost(ctx, r, t, exchange)
 			return outcome{}, refusal
 		}
 		result, err := p.path(ctx, t, r, exchange, a)
 		if t.slot == nil && needsBody(t, err) {
-			t.action = p.readForRefusal(r, t.caller, exchange)
+			p.readForRefusal(r, t, exchange)
 		}
 		return result, err
 	})

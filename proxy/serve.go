@@ -86,12 +86,12 @@ func needsBody(t *trail, err error) bool {
 
 // readForRefusal decodes a request that was refused for its headers, so that the
 // refusal can be put in words. The caller is known, so its body may be read, at a rate of its own.
-func (p *Proxy) readForRefusal(r *http.Request, c call.Caller, exchange call.Exchange) call.Action {
-	if slot, err := p.limits.Enter(p.key("refused", c.Name(), c.Subject.Raw()), time.Now()); err == nil {
+func (p *Proxy) readForRefusal(r *http.Request, t *trail, exchange call.Exchange) {
+	if slot, err := p.limits.Enter(p.key("refused", t.caller.Name(), t.caller.Subject.Raw()), time.Now()); err == nil {
 		defer slot.Leave()
 		_, _ = p.decode(r, exchange, slot) // one that does not parse gets the plain refusal
 	}
-	return exchange.Action()
+	t.action = exchange.Action()
 }
 
 // challenge follows RFC 6750, and points to the RFC 9728 metadata of the URL that was called.

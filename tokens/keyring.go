@@ -197,7 +197,7 @@ func (k *Keyring) SignDetached(jku string, payload []byte) (protected, signature
 // its header is known in advance.
 func (o *ownKeys) sign(header string, payload []byte) (string, error) {
 	var signature [2 * coordinateSize]byte
-	jws := make([]byte, 0, len(header)+b64.EncodedLen(len(payload))+b64.EncodedLen(len(signature))+2)
+	jws := make([]byte, 0, 1536) // most tokens fit, and so are put together on the stack
 	jws = b64.AppendEncode(append(append(jws, header...), '.'), payload)
 	sum := sha256.Sum256(jws)
 	// With a nil source of randomness the nonce is RFC 6979's, which is quicker to derive.

@@ -82,8 +82,9 @@ type HashChain struct {
 	Key Key
 
 	// These are kept from one record to the next, to spare allocations.
-	buf []byte
-	mac hash.Hash
+	buf               []byte
+	mac               hash.Hash
+	previous, current values
 }
 
 // start moves c on to the next record, and returns the bytes that are hashed ahead of it.
@@ -115,7 +116,11 @@ func (c *HashChain) tag(format int64) []byte {
 // field is one that is no longer set.
 func (c *HashChain) Append(records [][]byte) Batch {
 	b := Batch{First: c.Position + 1, Format: Format, Body: make([]byte, 0, 512+256*len(records))}
-	previous, current, changed := newValues(), newValues(), make([]byte, 0, 1024)
+	if c.current == nil {
+		c.previous, c.current = newValues(), newValues()
+	}
+	clear(c.previous)
+	previous, current, changed := c.previous, c.current, make([]byte, 0, 1024)
 	for _, record := range records {
 		clear(current)
 		current.read(record)

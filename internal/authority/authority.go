@@ -46,7 +46,7 @@ type Keeper struct {
 
 // Handle seals a ticket. To its agent the handle is random, and to another it is useless.
 func (k Keeper) Handle(t call.Ticket) string {
-	return base64.RawURLEncoding.EncodeToString(k.Sealer.Seal(ticketPurpose, encodeTicket(t)))
+	return base64.RawURLEncoding.EncodeToString(k.Sealer.Seal(ticketPurpose, appendTicket(make([]byte, 0, ticketSize), &t)))
 }
 
 // Open returns the ticket in a handle, or nil unless hopguard made it.

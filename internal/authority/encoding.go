@@ -1,7 +1,6 @@
 package authority
 
 import (
-	"bytes"
 	"errors"
 	"strings"
 	"time"
@@ -21,6 +20,9 @@ const (
 	authorityPurpose = "authority/2"
 )
 
+// ticketSize is room for most tickets, in bytes.
+const ticketSize = 256
+
 var errMalformed = errors.New("a sealed value is malformed")
 
 // A field is the place of one value: text, bytes, keys or a time.
@@ -33,8 +35,8 @@ type field struct {
 }
 
 // ticketFields lists t's fields by number, from 1. Add new ones at the end.
-func ticketFields(t *call.Ticket) []field {
-	return []field{
+func ticketFields(t *call.Ticket) [9]field {
+	return [...]field{
 		{text: &t.Agent}, {key: &t.ID}, {key: &t.Memory}, {key: &t.Subject}, {text: &t.Chain},
 		{key: &t.Conversation}, {text: &t.Turn}, {keys: &t.Above}, {keys: &t.Cancels},
 	}
@@ -48,9 +50,9 @@ type flatAuthority struct {
 }
 
 // fields lists a's fields by number, from 1. Add new ones at the end.
-func (a *flatAuthority) fields() []field {
+func (a *flatAuthority) fields() [15]field {
 	o := &a.Origin
-	return []field{
+	return [...]field{
 		{bytes: &a.ticket}, {text: &a.Call}, {text: &a.scopes}, {time: &a.Expiry},
 		{text: &o.Subject.Issuer}, {text: &o.Subject.ID}, {bytes: (*[]byte)(&o.Claims)}, {time: &o.IssuedAt},
 		{text: &o.Token}, {time: &o.TokenExpiry}, {text: &o.Client}, {text: &o.Starter}, {text: &o.Asked}, {text: &a.path},
@@ -58,21 +60,28 @@ func (a *flatAuthority) fields() []field {
 	}
 }
 
-func encodeTicket(t call.Ticket) []byte { return encode(make([]byte, 0, 192), ticketFields(&t)) }
+func appendTicket(b []byte, t *call.Ticket) []byte {
+	fields := ticketFields(t)
+	return encode(b, fields[:])
+}
 
 func decodeTicket(b []byte) (t call.Ticket, err error) {
-	err = decode(b, ticketFields(&t))
+	fields := ticketFields(&t)
+	err = decode(b, fields[:])
 	return t, err
 }
 
 func encodeAuthority(a authority) []byte {
-	flat := flatAuthority{a, encodeTicket(a.Ticket), a.Scopes.String(), strings.Join(a.Origin.Path, " ")}
-	return encode(make([]byte, 0, 512+len(a.Origin.Claims)+len(a.Origin.Token)+len(a.Origin.Asked)), flat.fields())
+	flat := flatAuthority{a, appendTicket(make([]byte, 0, ticketSize), &a.Ticket), a.Scopes.String(), strings.Join(a.Origin.Path, " ")}
+	fields := flat.fields()
+	return encode(make([]byte, 0, 512+len(a.Origin.Claims)+len(a.Origin.Token)+len(a.Origin.Asked)), fields[:])
 }
 
+// decodeAuthority returns a value that refers to b.
 func decodeAuthority(b []byte) (authority, error) {
 	var flat flatAuthority
-	if err := decode(b, flat.fields()); err != nil {
+	fields := flat.fields()
+	if err := decode(b, fields[:]); err != nil {
 		return authority{}, err
 	}
 	ticket, err := decodeTicket(flat.ticket)
@@ -125,7 +134,7 @@ func (f field) set(value []byte) bool {
 	case f.text != nil:
 		*f.text = string(value)
 	case f.bytes != nil:
-		*f.bytes = bytes.Clone(value)
+		*f.bytes = value
 	case f.key != nil && isKey:
 		*f.key = call.Key(value)
 	case f.keys != nil && isKey:

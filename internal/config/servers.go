@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // A Server is an entry under `mcp`. Loading also puts it into Config.Agents, as
@@ -92,10 +93,13 @@ func (s *Server) Tool(name string) *Tool { return cmp.Or(s.Tools[name], s.profil
 func (s *Server) Stdio() bool { return len(s.Command) > 0 }
 
 // A tool's name goes into fences, records and lists of sources, so it has no space or quote.
-var toolNameForm = regexp.MustCompile(`^[\pL\pN_.:/@+-]{1,128}$`)
+var toolNameForm = regexp.MustCompile(`^[\pL\pN_.:/@+-]+$`)
 
 // ValidToolName reports whether hopguard can serve a tool of that name.
-func ValidToolName(name string) bool { return toolNameForm.MatchString(name) }
+func ValidToolName(name string) bool {
+	// As a count in the pattern, the bound would take megabytes to compile.
+	return utf8.RuneCountInString(name) <= 128 && toolNameForm.MatchString(name)
+}
 
 // ToolRef names a tool as `may_call`, `trusts` and taint do. With no tool it names the whole target.
 func ToolRef(target, tool string) string {

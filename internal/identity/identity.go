@@ -82,8 +82,7 @@ func (id *Identifier) Who(r *http.Request, door Door) (c call.Caller, err error)
 		cert = r.TLS.PeerCertificates[0]
 		if a := id.Agents.byCertificate(cert); a != nil && len(r.TLS.VerifiedChains) > 0 {
 			c.Shown.Certificate = true
-			c, err = knownAs(c, a)
-			if err != nil {
+			if err := knownAs(&c, a); err != nil {
 				return c, err
 			}
 		}
@@ -94,32 +93,32 @@ func (id *Identifier) Who(r *http.Request, door Door) (c call.Caller, err error)
 		if key == "" || strings.EqualFold(place.Name, "Authorization") || door.AnyTarget && id.Agents.byKey(key) == nil {
 			continue
 		}
-		c, err = id.withKey(c, key)
-		if err != nil {
+		if err := id.withKey(&c, key); err != nil {
 			return c, err
 		}
 	}
 	// A user's token takes the Authorization header, and most cards name no other place for a key.
 	// Any other value here is ignored, since it may be for a gateway or for the agent.
 	if key := r.Header.Get("X-Api-Key"); key != "" && id.Agents.byKey(key) != nil {
-		c, err = id.withKey(c, key)
-		if err != nil {
+		if err := id.withKey(&c, key); err != nil {
 			return c, err
 		}
 	}
-	return id.withAuthorization(c, r, cert)
+	err = id.withAuthorization(&c, r, cert)
+	return c, err
 }
 
-func (id *Identifier) withAuthorization(c call.Caller, r *http.Request, cert *x509.Certificate) (call.Caller, error) {
+// withAuthorization and the functions below it add to c what one credential shows.
+func (id *Identifier) withAuthorization(c *call.Caller, r *http.Request, cert *x509.Certificate) error {
 	headers := r.Header["Authorization"]
 	if len(headers) == 0 {
-		return c, nil
+		return nil
 	}
 	scheme, credential, _ := strings.Cut(headers[0], " ")
 	credential = strings.TrimSpace(credential)
 	switch {
 	case len(headers) > 1:
-		return c, errTwoCallers
+		return errTwoCallers
 	case id.Agents.byKey(headers[0]) != nil: // some cards name Authorization as the key's header
 		return id.withKey(c, headers[0])
 	case strings.EqualFold(scheme, "basic"):
@@ -127,43 +126,43 @@ func (id *Identifier) withAuthorization(c call.Caller, r *http.Request, cert *x5
 		c.Shown.Basic = true
 		return id.withKey(c, password)
 	case !strings.EqualFold(scheme, "bearer"):
-		return c, ErrNoCredential
+		return ErrNoCredential
 	case id.Agents.byKey(credential) != nil:
 		return id.withKey(c, credential)
 	}
 	return id.withToken(r.Context(), c, credential, cert)
 }
 
-func (id *Identifier) withKey(c call.Caller, key string) (call.Caller, error) {
+func (id *Identifier) withKey(c *call.Caller, key string) error {
 	a := id.Agents.byKey(key)
 	if a == nil {
-		return c, errBadKey
+		return errBadKey
 	}
 	c.Shown.APIKey = true
 	return knownAs(c, a)
 }
 
-func knownAs(c call.Caller, a *config.Agent) (call.Caller, error) {
+func knownAs(c *call.Caller, a *config.Agent) error {
 	if c.Agent != nil && c.Agent != a {
-		return c, errTwoCallers.Because(fmt.Errorf("the call has credentials of both %s and %s", c.Agent.Name, a.Name))
+		return errTwoCallers.Because(fmt.Errorf("the call has credentials of both %s and %s", c.Agent.Name, a.Name))
 	}
 	c.Agent = a
-	return c, nil
+	return nil
 }
 
-func (id *Identifier) withToken(ctx context.Context, c call.Caller, raw string, cert *x509.Certificate) (call.Caller, error) {
+func (id *Identifier) withToken(ctx context.Context, c *call.Caller, raw string, cert *x509.Certificate) error {
 	token, err := id.Verify(ctx, raw, cert)
 	if r, ok := errors.AsType[call.Refusal](err); ok {
-		return c, r
+		return r
 	}
 	if errors.Is(err, tokens.ErrUnavailable) {
-		return c, call.Refuse(call.Unavailable, "the token's issuer cannot be reached; try again later").Because(err)
+		return call.Refuse(call.Unavailable, "the token's issuer cannot be reached; try again later").Because(err)
 	}
 	if expired, ok := errors.AsType[tokens.ExpiredError](err); ok {
 		c.Expired = expired.Principal
 	}
 	if err != nil {
-		return c, ErrBadToken.Because(err)
+		return ErrBadToken.Because(err)
 	}
 	c.Token = token
 	if token.Hop != nil {
@@ -172,7 +171,7 @@ func (id *Identifier) withToken(ctx context.Context, c call.Caller, raw string, 
 	c.Origin.Token, c.Origin.TokenExpiry = raw, token.Expiry
 	inherited, err := id.Subjects.Inherited(ctx, token.Subject, token.FormerID)
 	if err != nil {
-		return c, err
+		return err
 	}
 	if a := id.Agents.bySubject(token.Subject, inherited); a != nil {
 		c.Shown.OwnToken = true
@@ -180,32 +179,31 @@ func (id *Identifier) withToken(ctx context.Context, c call.Caller, raw string, 
 	}
 	client := id.Agents.byClient(token)
 	if client == nil {
-		return c, nil
+		return nil
 	}
 	c.Origin.Client = client.Name
 	if c.Agent != nil && !token.Machine {
-		return c, nil // the client that fetched a user's token may have handed it on to this agent
+		return nil // the client that fetched a user's token may have handed it on to this agent
 	}
 	c.Shown.OwnToken = token.Machine
 	return knownAs(c, client)
 }
 
 // withHop takes a token that was made for an agent. It can only ever continue that agent's chain.
-func (id *Identifier) withHop(c call.Caller, hop *tokens.Hop) (call.Caller, error) {
+func (id *Identifier) withHop(c *call.Caller, hop *tokens.Hop) error {
 	a := id.Agents.names[hop.Agent]
 	if a == nil {
-		return c, ErrBadToken.Because(errors.New("the token was made for an agent that is no longer configured"))
+		return ErrBadToken.Because(errors.New("the token was made for an agent that is no longer configured"))
 	}
-	c, err := knownAs(c, a)
-	if err != nil {
-		return c, err
+	if err := knownAs(c, a); err != nil {
+		return err
 	}
 	if !a.Delegates() {
-		return c, call.Refuse(call.DelegationDenied, a.Name+" may not call other agents: it has no may_call")
+		return call.Refuse(call.DelegationDenied, a.Name+" may not call other agents: it has no may_call")
 	}
 	c.Ticket = id.Open(hop.Handle)
 	if c.Ticket == nil {
-		return c, call.ErrEnded
+		return call.ErrEnded
 	}
-	return c, nil
+	return nil
 }

@@ -29,6 +29,7 @@ type backlog struct {
 	flushMu sync.Mutex    // is held for a whole flush
 	// pruneMu is held by prune, and shared by requests that read or write tasks.
 	pruneMu sync.RWMutex
+	encoded []byte // the last row; only commit uses it
 
 	mu       sync.Mutex // guards the rest
 	recent   *changes
@@ -222,8 +223,9 @@ func (b *backlog) commit(group []*request, more []statement) error {
 	if id == 0 {
 		return b.db.run(more)
 	}
+	b.encoded = changed.encode(b.encoded[:0])
 	// mu is not held during the sync, so lookups of cached marks go on.
-	err = b.db.run(append(more, statement{sql: `INSERT INTO backlog (id, body) VALUES ($1, $2)`, args: []any{id, changed.encode()}}))
+	err = b.db.run(append(more, statement{sql: `INSERT INTO backlog (id, body) VALUES ($1, $2)`, args: []any{id, b.encoded}}))
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {

@@ -53,9 +53,9 @@ type backlogRow struct {
 	marks []markRow
 }
 
-// encode writes the number of tasks, the tasks, and then the marks.
-func (b backlogRow) encode() []byte {
-	out := protowire.AppendVarint(make([]byte, 0, 256*(len(b.tasks)+len(b.marks))), uint64(len(b.tasks)))
+// encode appends the number of tasks, the tasks, and then the marks.
+func (b backlogRow) encode(out []byte) []byte {
+	out = protowire.AppendVarint(out, uint64(len(b.tasks)))
 	for _, r := range b.tasks {
 		for _, s := range [...]string{r.Agent, r.ID, r.Context, r.Upstream, r.Chain, r.State} {
 			out = protowire.AppendString(out, s)

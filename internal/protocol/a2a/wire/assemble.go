@@ -12,7 +12,7 @@ func (q *Request) params(to form) (*node, error) {
 	if s.translator != nil {
 		style = usualConfig
 	}
-	return s.spell(q.assemble(to.dialect, style))
+	return s.spell(q.assemble(to.dialect, style).Clone())
 }
 
 func (q *Request) speller(to form) speller {

@@ -187,14 +187,20 @@ func (e *Event) HasMessage(id string) bool {
 // NotFound reports whether the event is the agent's own task-not-found error.
 func (e *Event) NotFound() bool { return e.notFound }
 
+// clone returns a copy of e that can be used up.
+func (e *Event) clone() *Event {
+	c := *e
+	c.body, c.wrapper = e.body.Clone(), e.wrapper.Clone()
+	return &c
+}
+
 // spell returns a task, message, update or list of tasks in the receiver's
-// dialect, inside the object that names its kind if wrap is true.
+// dialect, inside the object that names its kind if wrap is true. It uses e up.
 func (e *Event) spell(to form, wrap bool) (*node, error) {
 	s, body, wrapper := speller{to: to}, e.body, e.wrapper
 	if needsTranslation(e.from, to) {
 		s.translator = &translator{from: e.from, to: to, final: e.Final}
 		if wrapper.First() != nil && (!wrap || to.binding == GRPC) {
-			body = body.Clone()
 			carry(body, member("beside", wrapper))
 			wrapper = nil
 		}

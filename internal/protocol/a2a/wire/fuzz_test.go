@@ -133,7 +133,7 @@ func passesAsChecked(t *testing.T, q *Request, resp *http.Response) {
 			}
 		})
 		for _, way := range ways {
-			n, err := e.spell(form{binding: way.b, dialect: way.d}, way.d != JSONRPC03)
+			n, err := e.clone().spell(form{binding: way.b, dialect: way.d}, way.d != JSONRPC03)
 			if err != nil || !jsontext.Value(n.JSON()).IsValid() || bytes.Contains(n.Canonical(), []byte("\u200b")) {
 				t.Fatalf("as %v it is invalid, or the walk missed a string: %s, %v", way, n.JSON(), err)
 			}

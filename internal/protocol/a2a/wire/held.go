@@ -24,7 +24,7 @@ func (e *Event) Store() []byte {
 	if e.Kind != KindTask && e.Kind != KindMessage {
 		return nil
 	}
-	n, _ := e.spell(e.from, true) // only a translation can fail
+	n, _ := e.clone().spell(e.from, true) // only a translation can fail
 	return append([]byte{byte(e.from.dialect)}, n.JSON()...)
 }
 

@@ -132,7 +132,7 @@ func written(t testing.TB, q *Request, all ...*Event) *httptest.ResponseRecorder
 	rec := httptest.NewRecorder()
 	w := NewWriter(rec, q)
 	for _, e := range all {
-		if err := w.Send(e); err != nil {
+		if err := w.Send(e.clone()); err != nil {
 			t.Fatal(err)
 		}
 	}

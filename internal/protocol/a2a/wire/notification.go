@@ -40,7 +40,7 @@ func (e *Event) Notification(to PushConfig) (body []byte, contentType string) {
 	if dialect == JSONRPC03 && e.from.dialect == V1 {
 		e = e.updateAsTask()
 	}
-	n, _ := e.spell(form{dialect: dialect}, dialect == V1) // only a request can fail to translate
+	n, _ := e.clone().spell(form{dialect: dialect}, dialect == V1) // only a request can fail to translate
 	return n.JSON(), pick(dialect, typeA2AJSON, typeJSON, typeJSON)
 }
 

@@ -20,9 +20,8 @@ func needsTranslation(from, to form) bool {
 	return from.dialect != to.dialect || to.binding == GRPC && from.binding != GRPC
 }
 
-// spell returns a copy of n in the receiver's dialect.
+// spell puts n into the receiver's dialect. n is then no longer normalized, and is fit only for writing out.
 func (s speller) spell(n *node) (*node, error) {
-	n = n.Clone()
 	s.object(n)
 	if s.translator != nil && s.translator.err != nil {
 		return nil, s.translator.err

@@ -18,7 +18,7 @@ import (
 func (q *Request) Canonical() []byte {
 	// This translator carries in metadata what 1.0 has no field for, so it cannot fail.
 	s := speller{translator: &translator{from: q.from, op: q.Op}}
-	params, _ := s.spell(q.assemble(V1, usualConfig).As(roleKnown))
+	params, _ := s.spell(q.assemble(V1, usualConfig).As(roleKnown).Clone())
 	dropTraceKeys(params)
 	if message := params.Tagged(roleMessage); message.Is('{') {
 		message.Take("messageId")

@@ -122,7 +122,7 @@ func TestRepliesAreTranslated(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			e := must(decodeEvent(must(parse([]byte(c.body), 0)), form{dialect: c.from, doubleBase64: c.from == REST03}))
-			wantJSON(t, string(must(e.spell(form{dialect: c.to}, c.to != JSONRPC03)).JSON()), c.want)
+			wantJSON(t, string(must(e.clone().spell(form{dialect: c.to}, c.to != JSONRPC03)).JSON()), c.want)
 		})
 	}
 }

@@ -25,8 +25,8 @@ func (w *Writer) Started() bool { return w.started }
 // Streaming reports whether the answer is a stream that has begun and not ended.
 func (w *Writer) Streaming() bool { return w.streaming && !w.ended }
 
-// Send writes an event in the shape that the operation returns. Nothing can follow an error
-// or a unary reply. If the event cannot be put into the caller's binding, nothing is written.
+// Send writes an event in the shape that the operation returns, and uses it up. Nothing can follow
+// an error or a unary reply. If the event cannot be put into the caller's binding, nothing is written.
 func (w *Writer) Send(e *Event) error {
 	if w.ended {
 		return errors.New("the reply has ended")
