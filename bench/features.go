@@ -72,17 +72,25 @@ func methods(l *lab) error {
 
 var requestID = regexp.MustCompile(`"id":("[^"]*"|\d+)`)
 
+func withIDOf(request, response []byte) []byte {
+	const usual = `"id":1`
+	id := requestID.Find(request)
+	if string(id) == usual {
+		return response
+	}
+	return bytes.Replace(response, []byte(usual), id, 1)
+}
+
 // serveStdio is serveTools on the standard input and output.
 func serveStdio() error {
 	lines := bufio.NewScanner(os.Stdin)
 	for lines.Scan() {
-		id := requestID.Find(lines.Bytes())
-		if id == nil {
+		if !requestID.Match(lines.Bytes()) {
 			continue
 		}
 		answer := httptest.NewRecorder()
 		serveTools(answer, lines.Bytes())
-		fmt.Printf("%s\n", bytes.Replace(answer.Body.Bytes(), []byte(`"id":1`), id, 1))
+		fmt.Printf("%s\n", withIDOf(lines.Bytes(), answer.Body.Bytes()))
 	}
 	return lines.Err()
 }

@@ -20,6 +20,7 @@ var scenarios = []scenario{
 	{"tainted", "a tool call of about 1 KB, by users who have read 1,000 tools' output", tainted},
 	{"methods", "MCP's methods, small and large, from 8 users in sessions", methods},
 	{"features", "a tool call of about 1 KB with TLS, capture or a draft policy, observed, and held", features},
+	{"commands", "the time that a person waits for each command, and for the pages on which users confirm", commands},
 	{"stream", "streams of 100 events", streams},
 	{"file", "a reply that holds a file", func(l *lab) error { return large(l, "file", 3) }},
 	{"text", "a reply that holds text", func(l *lab) error { return large(l, "text", 5) }},

@@ -139,11 +139,16 @@ type setup struct {
 	limits string            // more limits
 	rules  string            // Rego beside the ten rules
 	files  map[string]string // more of them, by path
+	// ownIssuer has hopguard issue the users' tokens.
+	ownIssuer bool
 }
 
 // guard starts hopguard with its defaults, the rate limit aside, and the ten rules.
 func (l *lab) guard(c setup) (*stack, error) {
-	yaml := fmt.Sprintf("listen: ${LISTEN}\nadmin: ${ADMIN}\npolicies: ./policies\nlimits: {rate: off, %s}\nissuers: [{url: %q}]\n%s\nagents:\n", c.limits, l.issuer.url, c.top)
+	yaml := fmt.Sprintf("listen: ${LISTEN}\nadmin: ${ADMIN}\npolicies: ./policies\nlimits: {rate: off, %s}\n%s\nagents:\n", c.limits, c.top)
+	if !c.ownIssuer {
+		yaml = fmt.Sprintf("issuers: [{url: %q}]\n", l.issuer.url) + yaml
+	}
 	for _, a := range c.agents {
 		name, more, _ := strings.Cut(a, ",")
 		yaml += fmt.Sprintf("  %s: {url: 'http://%s/agents/%[1]s', audience: %[3]q, side_effects: false,%[4]s}\n", name, l.agent.address, audience, more)
@@ -159,7 +164,7 @@ func (l *lab) guard(c setup) (*stack, error) {
 			return nil, err
 		}
 	}
-	env := []string{"LISTEN=" + s.address, "ADMIN=" + s.admin}
+	env := s.env()
 	if *profiles != "" {
 		env = append(env, "HOPGUARD_PPROF=1")
 	}
@@ -168,6 +173,9 @@ func (l *lab) guard(c setup) (*stack, error) {
 	}
 	return s, l.await(s, func() bool { _, err := s.get("/readyz"); return err == nil })
 }
+
+// env has the variables that hopguard's configuration refers to.
+func (s *stack) env() []string { return []string{"LISTEN=" + s.address, "ADMIN=" + s.admin} }
 
 // get fetches a path from hopguard's admin address.
 func (s *stack) get(path string) ([]byte, error) {

@@ -53,7 +53,7 @@ func serveTools(w http.ResponseWriter, body []byte) {
 		if has(`"large"`) {
 			t = toolResults["large"]
 		}
-		reply(w, t.fill(make([]byte, 0, t.size()), newID()))
+		reply(w, withIDOf(body, t.fill(make([]byte, 0, t.size()), newID()))) // hopguard sends an approved call under an id of its own
 	case has(`"initialize"`):
 		w.Header().Set("Mcp-Session-Id", newID())
 		reply(w, []byte(rpcResult(`{"protocolVersion":"2025-11-25",`+capabilities+`,"serverInfo":{"name":"tools","version":"1"}}`)))

@@ -257,3 +257,27 @@ func TestStreamsCarryEveryKindOfPart(t *testing.T) {
 		}
 	})
 }
+
+// Events that come together share a write. None may wait for what the agent has not finished.
+func TestEventsThatCameTogetherAreNotHeldBack(t *testing.T) {
+	t.Parallel()
+	agent := harness.NewMock(t)
+	p := bindingProxy(t, agent, "")
+	alice, d := p.As("alice", "echo"), bindingDialects[0]
+	for i, tail := range []string{"", "data: {", ": a comment\n\n", "unknown: field\n\n", "\n\n", "data:\n\n", "data: not JSON\n\n"} {
+		s := newStreamScript(d, fmt.Sprint("together-", i))
+		agent.Handle(func(c *harness.Call) {
+			streamWrite(c, streamOf(s.task, s.chunk("one "), s.chunk("two "), s.chunk("three"))+tail)
+			<-c.R.Context().Done()
+		})
+		r := d.open(alice, d.stream, d.message("hi")).OK(t)
+		var text string
+		for range 4 {
+			e, _ := r.Next()
+			text += e.Text
+		}
+		if r.Close(); text != "one two three" {
+			t.Errorf("before %q: got %q, %v", tail, text, r.Err)
+		}
+	}
+}

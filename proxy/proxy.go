@@ -117,7 +117,7 @@ func New(o Options) (*Proxy, error) {
 	p.known = p.taint.Known(seal.New(o.Keys.Sum("users' words")), cfg.Known, cfg.MCP)
 	p.commerce = commerce.Guard{Trust: &cfg.Mandates.Trust, Cleaner: p.cleaner, Store: o.Store, Name: p.key, Patience: cfg.Limits.FirstByte}
 	p.relays = push.Relays{Store: o.Store, Name: p.key, Guard: guard, PublicURL: cfg.PublicURL}
-	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier}
+	p.desk = confirm.Desk{Config: cfg, Holds: p.holds, Verifier: o.Verifier, Send: p.attend}
 	p.pages = confirm.Pages(confirm.Options{Desk: p.desk, Subjects: o.Subjects, Revocations: o.Revocations, Log: o.Log})
 	p.a2a = &a2a.Adapter{Config: cfg, Card: p.card, Cleaner: p.cleaner}
 	p.mcp = &mcp.Adapter{Config: cfg, Catalog: p.catalog, Memory: o.Process.sessions, Flights: &o.Process.flights, Sealer: seal.New(o.Keys.Sum("mcp ids")), Name: p.key}

@@ -23,6 +23,8 @@ type Desk struct {
 	Config   *config.Config
 	Holds    approvals.Book
 	Verifier *tokens.Verifier
+	// Send starts to send an approved hold. Without it, the hold waits for a proxy's next look at the store.
+	Send func(id string)
 }
 
 // A Decision is a person's answer about a hold.
@@ -50,7 +52,8 @@ var (
 const (
 	// outcomeWait is how long an approver waits to be told what came of it.
 	outcomeWait = 3 * time.Second
-	pollOutcome = 100 * time.Millisecond
+	// Most targets answer soon, so the store is asked often at first.
+	firstPause, longestPause = 2 * time.Millisecond, 100 * time.Millisecond
 )
 
 // Decide takes a decision, and returns the hold once it has an outcome or a few seconds have passed.
@@ -81,6 +84,9 @@ func (d Desk) Decide(ctx context.Context, h *approvals.Hold, by approvals.Decide
 	if err != nil && (!errors.Is(err, approvals.ErrClosed) || verdictOf(h) != decision.Verdict) {
 		return h, err
 	}
+	if d.Send != nil && h.State == call.HoldApproved {
+		d.Send(h.ID)
+	}
 	return d.awaitOutcome(ctx, h), nil
 }
 
@@ -96,8 +102,9 @@ func verdictOf(h *approvals.Hold) Verdict {
 }
 
 func (d Desk) awaitOutcome(ctx context.Context, h *approvals.Hold) *approvals.Hold {
-	for deadline := time.Now().Add(outcomeWait); underWay(h, time.Now()) && time.Now().Before(deadline); {
-		time.Sleep(pollOutcome)
+	deadline := time.Now().Add(outcomeWait)
+	for pause := firstPause; underWay(h, time.Now()) && time.Now().Before(deadline); pause = min(2*pause, longestPause) {
+		time.Sleep(pause)
 		latest, err := d.Holds.Get(ctx, h.ID)
 		if err != nil {
 			break // the decision stands all the same

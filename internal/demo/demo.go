@@ -67,10 +67,16 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	listen, admin, err := freeAddresses()
-	if err != nil {
-		return err
+	// The demo takes free ports, so that it runs beside a real hopguard. It keeps them open, or another program could take one.
+	sockets := make([]net.Listener, 2)
+	for i := range sockets {
+		sockets[i], err = net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		defer sockets[i].Close()
 	}
+	listen, admin := sockets[0].Addr().String(), sockets[1].Addr().String()
 	agents, err := startAgents("http://" + listen)
 	if err != nil {
 		return err
@@ -87,9 +93,10 @@ func Run(ctx context.Context, o Options) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		return server.Run(serving, server.Options{
-			Load:  func() (*config.Config, error) { return config.Load(file) },
-			Ready: func(r server.Running) error { ready <- r; return nil },
-			Log:   o.Log,
+			Load:    func() (*config.Config, error) { return config.Load(file) },
+			Ready:   func(r server.Running) error { ready <- r; return nil },
+			Log:     o.Log,
+			Sockets: sockets,
 			// The demo's configuration is in a temporary folder, where a plain
 			// `hopguard console` would not find it.
 			LinkCommand: o.Command(file) + " console",
@@ -131,17 +138,4 @@ func (s *story) end(ctx context.Context, file string) error {
 	s.say("Ctrl-C ends the demo and deletes its data.")
 	<-ctx.Done()
 	return nil
-}
-
-// freeAddresses finds two ports, so that the demo runs beside a real hopguard.
-func freeAddresses() (listen, admin string, err error) {
-	for _, address := range []*string{&listen, &admin} {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return "", "", err
-		}
-		defer l.Close()
-		*address = l.Addr().String()
-	}
-	return listen, admin, nil
 }

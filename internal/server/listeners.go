@@ -28,6 +28,7 @@ type listeners struct {
 	limits config.Limits
 	log    *slog.Logger
 	failed chan error
+	given  []net.Listener // see Options.Sockets
 
 	// The parent of every request's context. Its cause is http.ErrServerClosed.
 	calls    context.Context
@@ -43,16 +44,25 @@ type listener struct {
 	socket net.Listener
 }
 
-func newListeners(limits config.Limits, logger *slog.Logger) *listeners {
-	l := &listeners{limits: limits, log: logger, failed: make(chan error, 1), ofAgents: map[string]*listener{}}
+func newListeners(limits config.Limits, logger *slog.Logger, given []net.Listener) *listeners {
+	l := &listeners{limits: limits, log: logger, given: given, failed: make(chan error, 1), ofAgents: map[string]*listener{}}
 	l.calls, l.endCalls = context.WithCancelCause(context.Background())
 	return l
+}
+
+func (l *listeners) open(address string) (net.Listener, error) {
+	for _, socket := range l.given {
+		if socket.Addr().String() == address {
+			return socket, nil
+		}
+	}
+	return net.Listen("tcp", address)
 }
 
 // serve speaks HTTP/1.1 and HTTP/2 at an address. It offers HTTP/2 without TLS
 // too, because gRPC needs it.
 func (l *listeners) serve(key, address string, secure *tls.Config, h http.Handler) (*listener, error) {
-	socket, err := net.Listen("tcp", address)
+	socket, err := l.open(address)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nhint: free that address, or choose another for %s", err, key)
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,8 @@ type Options struct {
 	Ready func(Running) error
 	// LinkCommand, if set, replaces `hopguard console` on the sign-in page.
 	LinkCommand string
+	// Sockets are open already, and are used for the configured addresses that they have.
+	Sockets []net.Listener
 }
 
 // Running is a server as it was when it became ready.
@@ -93,7 +96,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer s.work.Wait()
 	defer stop()
-	s.listeners = newListeners(cfg.Limits, o.Log)
+	s.listeners = newListeners(cfg.Limits, o.Log, o.Sockets)
 	s.process = proxy.NewProcess(s.listeners.calls, s.store)
 	if err := s.open(background, cfg); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -53,4 +54,38 @@ func FuzzReader(f *testing.F) {
 			t.Fatalf("whole: %q, %v; byte by byte: %q, %v", whole, wholeErr, cut, cutErr)
 		}
 	})
+}
+
+// onceReader gives its bytes in one read, and notes a second, which on a connection would wait.
+type onceReader struct {
+	text  string
+	reads int
+}
+
+func (r *onceReader) Read(b []byte) (int, error) {
+	r.reads++
+	if r.reads > 1 {
+		return 0, io.EOF
+	}
+	return copy(b, r.text), nil
+}
+
+func TestAReadyEventIsNotWaitedFor(t *testing.T) {
+	pieces := []string{"data: x", "data:", "xdata: y", "id: 1", ": note", "\n", "\n", "\r\n", "\r"}
+	random, ready := rand.New(rand.NewPCG(1, 2)), 0
+	for range 20_000 {
+		source := &onceReader{text: "data: first\n\n"}
+		for range random.IntN(10) {
+			source.text += pieces[random.IntN(len(pieces))]
+		}
+		s := NewReader(source, 100)
+		for _, err := s.Next(); err == nil && s.Ready(); ready++ {
+			if _, err = s.Next(); source.reads > 1 {
+				t.Fatalf("%q: an event that was ready had to be waited for", source.text)
+			}
+		}
+	}
+	if ready < 500 {
+		t.Errorf("only %d events were ready", ready)
+	}
 }
