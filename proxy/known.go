@@ -11,10 +11,11 @@ import (
 
 // This file has the steps that let a tainted tool call pass on known targets. internal/taint says which are known.
 
-// judgeTargets says of each target how it is known. Most calls need no look at what people have chosen to remember.
-func (p *Proxy) judgeTargets(ctx context.Context, f *loaded) ([]call.Target, error) {
+// judgeTargets says of each target how it is known. Only a tainted
+// call with an unknown target needs a look at what people have chosen to remember.
+func (p *Proxy) judgeTargets(ctx context.Context, f *loaded, to target) ([]call.Target, error) {
 	judged := p.known.Judge(f.caller, f.targets, f.values, f.Facts)
-	if len(taint.Unknown(judged)) == 0 {
+	if len(taint.Unknown(judged)) == 0 || p.taint.Of(f.reader, to.Name, nil, f.Facts) == "" {
 		return judged, nil
 	}
 	choices, err := p.holds.Choices(ctx, f.caller.Subject)

@@ -69,7 +69,7 @@ func (p *Proxy) load(ctx context.Context, c *call.Caller, t *trail) (f *loaded, 
 	if err := p.loadMarks(ctx, f.Facts, rest...); err != nil {
 		return f, err
 	}
-	f.targets, err = p.judgeTargets(ctx, f)
+	f.targets, err = p.judgeTargets(ctx, f, to)
 	if err != nil {
 		return f, err
 	}
