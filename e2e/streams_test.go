@@ -264,7 +264,10 @@ func TestEventsThatCameTogetherAreNotHeldBack(t *testing.T) {
 	agent := harness.NewMock(t)
 	p := bindingProxy(t, agent, "")
 	alice, d := p.As("alice", "echo"), bindingDialects[0]
-	for i, tail := range []string{"", "data: {", ": a comment\n\n", "unknown: field\n\n", "\n\n", "data:\n\n", "data: not JSON\n\n"} {
+	foreign := newStreamScript(d, "bobs")
+	agent.Handle(func(c *harness.Call) { streamWrite(c, streamOf(foreign.task, foreign.done)) })
+	d.open(p.As("bob", "echo"), d.stream, d.message("hi")).OK(t).Rest()
+	for i, tail := range []string{"", "data: {", ": a comment\n\n", "unknown: field\n\n", "\n\n", "data:\n\n", "data: not JSON\n\n", streamOf(foreign.done)} {
 		s := newStreamScript(d, fmt.Sprint("together-", i))
 		agent.Handle(func(c *harness.Call) {
 			streamWrite(c, streamOf(s.task, s.chunk("one "), s.chunk("two "), s.chunk("three"))+tail)

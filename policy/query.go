@@ -41,21 +41,23 @@ type query struct {
 	cache                                     *otter.Cache[[sha256.Size]byte, *Decision]
 }
 
-// newQueries keeps the operator's rules whose input repeats apart from the others,
-// so that one rule on the message text does not cost the rest their cache.
+// newQueries groups rules by how often their input repeats. So one rule on the message text does
+// not cost the rest their cache, and a rule on users is not run again for each of a thousand tools.
 func newQueries(rules []*Rule) (queries []*query, err error) {
-	var builtin, repeating, fresh []*Rule
+	var builtin, repeating, byTool, fresh []*Rule
 	for _, r := range rules {
 		switch {
 		case r.builtin():
 			builtin = append(builtin, r)
 		case r.reads.clock || r.Reads("message") || r.Reads("task") || r.Reads(argumentsPath):
 			fresh = append(fresh, r)
+		case r.Reads("tool"):
+			byTool = append(byTool, r)
 		default:
 			repeating = append(repeating, r)
 		}
 	}
-	for _, group := range [][]*Rule{builtin, repeating, fresh} {
+	for _, group := range [][]*Rule{builtin, repeating, byTool, fresh} {
 		if len(group) == 0 {
 			continue
 		}

@@ -60,7 +60,10 @@ func (a *answer) stayAliveLocked() {
 
 func (a *answer) send(pieces ...call.Piece) error {
 	return a.write(func() error {
-		for _, p := range pieces {
+		for i, p := range pieces {
+			if i > 0 {
+				a.setDeadline(time.Now().Add(a.writeLimit))
+			}
 			if err := a.responder.Send(p); err != nil {
 				return err
 			}
@@ -124,6 +127,7 @@ func (a *answer) close() {
 	defer a.mu.Unlock()
 	if a.quiet != nil {
 		a.quiet.Stop()
+		a.setDeadline(time.Now().Add(a.writeLimit)) // for the end of the response
 	}
 	a.closed = true
 	a.responder.Close()

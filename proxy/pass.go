@@ -18,6 +18,7 @@ import (
 type audience interface {
 	// begin is called once the target has answered, before anything is sent.
 	begin(headers http.Header, streams bool)
+	// send uses the pieces up.
 	send(...call.Piece) error
 }
 
@@ -83,6 +84,12 @@ func (s *passage) passOutputs(ctx context.Context, l *line, reply call.Reply) er
 	var last call.Output
 	for {
 		out, err := l.next(reply)
+		// Only more of the same task's output joins what waits. Anything else may be refused, or is not sent by deliver.
+		if s.waiting != nil && (out.Task != s.follower.Task.ID || out.State.Name != "") {
+			if err := s.deliver(ctx, nil, false); err != nil {
+				return err
+			}
+		}
 		switch {
 		case errors.Is(err, io.EOF) && last.EndsTurn, err != nil && last.Last: // some agents add a "[DONE]", or just hang up
 			return s.deliver(ctx, s.flush(), !s.recorded)
@@ -94,9 +101,6 @@ func (s *passage) passOutputs(ctx context.Context, l *line, reply call.Reply) er
 			l.reached = false
 			return s.broken(ctx, call.ErrNoTask) // in hopguard's words, or it could be told from "not yours"
 		case out.Kind == call.KeepAlive:
-			if err := s.deliver(ctx, nil, false); err != nil {
-				return err
-			}
 			_ = s.audience.send(out.Piece) // a caller that has left is noticed by the line
 			continue
 		}
@@ -110,7 +114,7 @@ func (s *passage) passOutputs(ctx context.Context, l *line, reply call.Reply) er
 		if !reply.Streaming() {
 			return s.deliver(ctx, append(pieces, s.flush()...), true)
 		}
-		if out.Followed && !out.EndsTurn && len(s.pending.Tasks) == 0 { // events that came together share a commit and a write
+		if out.Followed && s.follower.HasTask() && !out.EndsTurn && len(s.pending.Tasks) == 0 { // events that came together share a commit and a write
 			s.waiting = append(s.waiting, pieces...)
 		} else if err := s.deliver(ctx, pieces, out.EndsTurn); err != nil {
 			return err

@@ -212,6 +212,7 @@ type View struct {
 
 // A Responder answers a caller in its own protocol. It is used by one goroutine at a time.
 type Responder interface {
+	// Send uses the Piece up: it may change it as it writes it.
 	Send(Piece) error
 	// KeepAlive shows balancers that a silent stream is still in use.
 	KeepAlive() error

@@ -13,7 +13,6 @@ type discard http.Header
 func (d discard) Header() http.Header       { return http.Header(d) }
 func (discard) WriteHeader(int)             {}
 func (discard) Write(b []byte) (int, error) { return len(b), nil }
-func (discard) Flush()                      {}
 
 // BenchmarkCall measures all that this package does for one send: decode and
 // rebuild the request, then read, label and write the reply.
