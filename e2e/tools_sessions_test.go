@@ -361,3 +361,17 @@ func TestLinkIsOpenedAgainOnlyIfTheServerHasNotActed(t *testing.T) {
 		}
 	}
 }
+
+// Newer clients try the stateless revision first, each time that they connect. As denials, those tries would bury the real ones.
+func TestAskingForTheStatelessRevisionIsNoDenial(t *testing.T) {
+	w := toolStart(t, toolKeys{})
+	w.mail.Reset()
+	r := w.MCP("mail", w.task(t, "alice").token).Stateless(`{}`).Ask("server/discover")
+	if r.Status != http.StatusBadRequest || r.Body.Str("error.code") != "-32601" || len(w.mail.Got("server/discover")) > 0 {
+		t.Errorf("a server with only sessions is introduced by %d %s", r.Status, r.Body)
+	}
+	if denied := w.Audit("--decision", "deny"); len(denied) > 0 {
+		t.Errorf("it is on record as %s", denied[0].Raw)
+	}
+	cardsWant(t, w.Run("audit", "list", "--last", "1"), "server/discover", "allow")
+}

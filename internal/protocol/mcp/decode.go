@@ -124,10 +124,6 @@ func (r *request) readMethod(m *message) error {
 	switch {
 	case m.isResponse() && !r.stateless:
 		r.method = methods[respond]
-	case m.method == discover && !r.catalog.Stateless:
-		// An error with none of the new revision's codes makes a client fall back to initialize.
-		r.method, r.join.Need = found, found.need
-		return invalid(codeNoMethod, http.StatusBadRequest, "this server does not speak MCP "+statelessVersion+"; open a session with initialize")
 	case !found.onTheWire() || found.era&needed == 0:
 		return invalid(codeNoMethod, r.statusOf(codeNoMethod), "the method is not one that hopguard serves in this version of MCP")
 	case strings.HasPrefix(found.name, "notifications/") != (m.id == nil):

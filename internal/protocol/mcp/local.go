@@ -22,8 +22,7 @@ func (r *request) answerLocally(ctx context.Context, party call.Party) (*piece, 
 	case initialize:
 		return r.openSession(ctx, party)
 	case discover:
-		result := r.introduction(r.catalog.StatelessCapabilities, r.catalog.versions("supportedVersions"))
-		return r.ownResult(r.uncached(result)), nil
+		return r.discovery(), nil
 	case ping:
 		return r.ownResult(object()), nil
 	case initialized:
@@ -67,6 +66,16 @@ func (r *request) flightKey(party call.Party, id []byte) flightKey {
 		return flightKey{party.Owner, string(id)}
 	}
 	return flightKey{r.session.ID, string(id)}
+}
+
+// discovery answers server/discover. For a server that has only sessions, that is an
+// error with none of the stateless revision's codes, which makes a client fall back to initialize.
+func (r *request) discovery() *piece {
+	if !r.catalog.Stateless {
+		noMethod := errorMember(codeNoMethod, "this server does not speak MCP "+statelessVersion+"; open a session with initialize", nil)
+		return &piece{message: envelope(noMethod), status: http.StatusBadRequest, final: true, wordless: true}
+	}
+	return r.ownResult(r.uncached(r.introduction(r.catalog.StatelessCapabilities, r.catalog.versions("supportedVersions"))))
 }
 
 func (r *request) openSession(ctx context.Context, party call.Party) (*piece, error) {
