@@ -58,3 +58,11 @@ func TestSuggestedLinesLetTheObservedCallsPass(t *testing.T) {
 		t.Errorf("with the suggested line: %s", report)
 	}
 }
+
+func TestSuggestCountsAnApprovedCallOnce(t *testing.T) {
+	w := toolStart(t, toolKeys{})
+	c := w.MCP("mail", w.task(t, "alice").token).Session(t, `{}`)
+	runs(t, w.mail, c, "read_inbox", `{}`)
+	w.approve(t, waits(t, w.mail, c, "send_email", `{"to":"bo@acme.example"}`), "done")
+	cardsWant(t, w.Run("suggest"), "holds 1 of 1 call for taint")
+}

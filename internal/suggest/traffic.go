@@ -75,12 +75,9 @@ func (t *Traffic) Add(r *audit.Record) {
 }
 
 func (u *usage) add(r *audit.Record) {
-	u.calls++
-	if len(r.Taint) > 0 && (r.Would == audit.Hold || r.Reason == call.ApprovalRequired) {
-		u.held++
-	}
-	if r.Currency != "" {
-		u.paid++
+	// Sending an approved request has a record of its own, but its call was counted when it was held.
+	if sending := r.Approval != "" && r.Credential != ""; !sending {
+		u.count(r)
 	}
 	for _, scope := range r.ScopesGranted {
 		u.granted[scope] = true
@@ -93,6 +90,16 @@ func (u *usage) add(r *audit.Record) {
 		u.shed = shed
 	}
 	u.rejected, u.shed = u.rejected+1, slices.DeleteFunc(u.shed, func(scope string) bool { return !slices.Contains(shed, scope) })
+}
+
+func (u *usage) count(r *audit.Record) {
+	u.calls++
+	if len(r.Taint) > 0 && (r.Would == audit.Hold || r.Reason == call.ApprovalRequired) {
+		u.held++
+	}
+	if r.Currency != "" {
+		u.paid++
+	}
 }
 
 // Stops returns what enforcing would have done, the most frequent first.
