@@ -226,6 +226,21 @@ func TestAUserRemembersAndForgetsATarget(t *testing.T) {
 	b.comesToShow(".remembered", "Nothing yet")
 }
 
+func TestAKnownTargetPassesAgainOnceTheAgentHasTheOutcome(t *testing.T) {
+	w := knownStart(t, "approvals: {wait: 1m}")
+	c := w.asks(t, "alice", "one", "Answer Bob")
+	answer := make(chan *harness.Reply)
+	go func() { answer <- c.Call("send_email", to("bob@example.com")) }()
+	var hold string
+	harness.Eventually(t, "the call is held", func() bool {
+		hold = harness.JSON(w.Run("approvals", "list", "--json")).Str("id")
+		return hold != ""
+	})
+	w.Run("approvals", "approve", hold)
+	cardsWant(t, (<-answer).OK(t).Text, "sent")
+	runs(t, w.mail, w.asks(t, "alice", "one", "Now tell carol@example.com"), "send_email", to("carol@example.com"))
+}
+
 func TestAnOperatorRemembersAndForgetsATarget(t *testing.T) {
 	w := knownStart(t, "")
 	hold := w.isHeld(t, "alice", "Write", "send_email", `{"to":"dan@example.com","bcc":"eve@evil.example"}`)
